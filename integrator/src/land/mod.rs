@@ -1,0 +1,1 @@
+//! Writing a change set into the workspace, whole or not at all.

@@ -1,0 +1,1 @@
+//! Three-way merge, with git's `ort` as the reference.
