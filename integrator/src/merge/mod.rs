@@ -1,1 +1,88 @@
 //! Three-way merge, with git's `ort` as the reference.
+//!
+//! `overlap` finds the operations that can affect each other. Only those become git trees
+//! (`objects`) for gix to merge, under the repository's settings (`settings`, `convert`). `outcome`
+//! turns the merged tree back into operations and conflicts.
+
+mod convert;
+mod line_ends;
+mod markers;
+mod objects;
+mod outcome;
+mod overlap;
+mod settings;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bstr::BString;
+use bytes::Bytes;
+use iop_overlay::{Contents, Hash, Operation, RepoPath, Result, Version};
+use serde::{Deserialize, Serialize};
+
+pub use markers::has_markers;
+use objects::Objects;
+use overlap::Overlap;
+use settings::Settings;
+
+/// One repository's source at the merge base. Paths are relative to the repository's root.
+pub trait Base {
+    /// Source entries of a directory (`""` is the root): the name, and its version or `None` for a
+    /// subdirectory. Empty if there is no such directory. A subdirectory may hold no source.
+    fn list(&self, dir: &[u8]) -> Result<Vec<(BString, Option<Version>)>>;
+    fn version(&self, path: &[u8]) -> Result<Option<Version>>;
+}
+
+pub struct Merge<'a> {
+    /// The id to put in paths.
+    pub repository: &'a str,
+    /// The repository's work tree, for its git settings. Drivers and filters start there.
+    pub root: &'a Path,
+    pub base: &'a dyn Base,
+    /// From the base to the workspace: this repository only, sorted.
+    pub ours: &'a [Operation],
+    /// From the base to the task's change set: this repository only, sorted.
+    pub theirs: &'a [Operation],
+    /// Any content of the base, ours or theirs.
+    pub contents: &'a dyn Contents,
+    /// The names of ours and theirs in markers and reasons.
+    pub labels: (&'a str, &'a str),
+}
+
+#[derive(Debug, Default)]
+pub struct Merged {
+    /// From ours to the result, sorted. With conflicts, the result is what git would leave in the
+    /// work tree; where that drops a version of theirs, it stands beside ours as `path~label`.
+    pub operations: Vec<Operation>,
+    /// Content that the merge made.
+    pub contents: HashMap<Hash, Bytes>,
+    pub conflicts: Vec<Conflict>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    /// Every path involved, on both sides and in the result.
+    pub paths: Vec<RepoPath>,
+    /// `content`, or what each side did.
+    pub reason: String,
+    /// The conflict's hunks with line numbers: bounded in size, and safe for a terminal.
+    pub hunks: String,
+}
+
+impl Merge<'_> {
+    pub fn run(&self) -> Result<Merged> {
+        let Some(overlap) = Overlap::find(self)? else {
+            return Ok(Merged { operations: self.theirs.to_vec(), ..Merged::default() });
+        };
+        let settings = Settings::read(self, &overlap)?;
+        let objects = Objects::new(self, settings.converter(self)?);
+        let trees = objects.trees(&overlap)?;
+        let (result, records) = settings.merge(self, &objects, trees)?;
+        outcome::collect(self, &overlap, &objects, [trees[1], result], &records)
+    }
+
+    /// What ours holds at `path`.
+    fn our_version(&self, path: &[u8]) -> Result<Option<Version>> {
+        overlap::at(self.ours, path).map_or_else(|| self.base.version(path), |it| Ok(it.new))
+    }
+}

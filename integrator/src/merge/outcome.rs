@@ -1,0 +1,279 @@
+//! From gix's merged tree and records to operations and conflicts.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use bstr::{BString, ByteSlice};
+use bytes::Bytes;
+use gix::ObjectId;
+use gix::diff::tree_with_rewrites::Change;
+use gix::merge::blob;
+use gix::merge::tree::{Conflict as Record, ResolutionFailure as Failure, TreatAsUnresolved};
+use gix::objs::FindExt;
+use gix::objs::tree::EntryMode;
+use iop_overlay::path::{join, split};
+use iop_overlay::{Hash, Kind, Operation, RepoPath, Result, Version};
+
+use super::objects::{ID_KIND, Objects};
+use super::overlap::{Overlap, at, under};
+use super::{Conflict, Merge, Merged, markers};
+
+type File = (EntryMode, ObjectId);
+
+struct Outcome<'a> {
+    merge: &'a Merge<'a>,
+    objects: &'a Objects<'a>,
+    /// What each path that may differ from ours holds in the result.
+    result: BTreeMap<BString, Option<Version>>,
+    contents: HashMap<Hash, Bytes>,
+    /// Where each content merge went, and whether it could be written there.
+    placed: HashMap<ObjectId, (BString, bool)>,
+}
+
+/// `trees` are ours and the result.
+pub fn collect<'a>(
+    merge: &'a Merge<'a>,
+    overlap: &Overlap,
+    objects: &'a Objects<'a>,
+    trees: [ObjectId; 2],
+    records: &[Record],
+) -> Result<Merged> {
+    let apart = merge.theirs.iter().filter(|it| at(&overlap.sides[1], &it.at.path).is_none());
+    let result = apart.map(|it| (it.at.path.clone(), it.new)).collect();
+    let mut outcome =
+        Outcome { merge, objects, result, contents: HashMap::new(), placed: HashMap::new() };
+    let by_content = |record| Some((Record::content_merge(record)?.merged_blob_id, record));
+    let merges: HashMap<_, _> = records.iter().filter_map(by_content).collect();
+    let mut changed = BTreeMap::new();
+    diff(objects, b"", trees, &mut changed)?;
+    for (path, file) in changed {
+        let version = file.map(|it| outcome.place(&path, it, merges.get(&it.1).copied()));
+        outcome.result.insert(path, version.transpose()?);
+    }
+    let mut conflicts = Vec::new();
+    for record in records {
+        conflicts.extend(outcome.conflict(record)?);
+    }
+    conflicts.sort_by(|a, b| (&a.paths, &a.reason).cmp(&(&b.paths, &b.reason)));
+    conflicts.dedup();
+    Ok(Merged { operations: outcome.operations()?, contents: outcome.contents, conflicts })
+}
+
+/// The files of the second tree that differ from the first's, and `None` for those that are gone.
+fn diff(
+    objects: &Objects,
+    dir: &[u8],
+    trees: [ObjectId; 2],
+    changed: &mut BTreeMap<BString, Option<File>>,
+) -> Result<()> {
+    let mut entries = BTreeMap::<(BString, bool), [Option<File>; 2]>::new();
+    for (side, id) in trees.iter().enumerate() {
+        for entry in objects.explain(objects.find_tree(id, &mut Vec::new()))?.entries {
+            let key = (entry.filename.into(), entry.mode.is_tree());
+            entries.entry(key).or_default()[side] = Some((entry.mode, entry.oid.into()));
+        }
+    }
+    for ((name, is_tree), pair) in entries.into_iter().filter(|(_, [old, new])| old != new) {
+        let path = join(dir, &name);
+        if is_tree {
+            let trees = pair.map(|tree| tree.map_or(ID_KIND.empty_tree(), |(_, id)| id));
+            diff(objects, &path, trees, changed)?;
+        } else {
+            changed.insert(path, pair[1]);
+        }
+    }
+    Ok(())
+}
+
+impl Outcome<'_> {
+    /// The version of a file in the merged tree. `record` tells of the content merge that made it.
+    fn place(&mut self, path: &[u8], (mode, id): File, record: Option<&Record>) -> Result<Version> {
+        let kind = kind(mode);
+        if let Some(hash) = self.objects.hash(&id) {
+            return Ok(Version { kind, hash });
+        }
+        let (_, merged) = self.objects.read(&id)?;
+        let ids = record.map_or([None; 3], inputs);
+        let mut inputs: [Bytes; 3] = Default::default();
+        let mut same = None;
+        for (index, id) in ids.iter().enumerate().rev() {
+            if let Some((id, hash)) = id.and_then(|id| Some((id, self.objects.hash(&id)?))) {
+                inputs[index] = self.merge.contents.content(hash)?;
+                if index > 0 && self.objects.read(&id)?.1 == merged {
+                    same = Some(inputs[index].clone());
+                }
+            }
+        }
+        let conflicted = record.is_none_or(has_content_conflict);
+        let mut converter = self.objects.converter.borrow_mut();
+        let content = match same {
+            Some(content) => Some(content),
+            None => converter.to_work_tree(path, merged, &inputs, conflicted)?,
+        };
+        self.placed.insert(id, (path.into(), content.is_some()));
+        let content = content.unwrap_or_else(|| inputs[1].clone());
+        let version = Version::of(kind, &content);
+        self.contents.insert(version.hash, content);
+        Ok(version)
+    }
+
+    fn conflict(&mut self, record: &Record) -> Result<Option<Conflict>> {
+        let placed = record.content_merge().and_then(|it| self.placed.get(&it.merged_blob_id));
+        let (place, written) = match placed {
+            Some((path, written)) => (path.clone(), *written),
+            None => (record.theirs.location().into(), true),
+        };
+        if written && !record.is_unresolved(TreatAsUnresolved::git()) {
+            return Ok(None);
+        }
+        let mut paths = paths(record);
+        let made = self.result.get(&place).copied().flatten();
+        let made = made.and_then(|version| self.contents.get(&version.hash));
+        let hunks = made.filter(|_| written).map(|it| markers::hunks(it)).unwrap_or_default();
+        let unmarked = hunks.is_empty() && (!written || has_content_conflict(record));
+        let mut reason = self.reason(record);
+        if unmarked && let Some(aside) = self.set_aside(&place, &record.theirs)? {
+            reason += " (not mergeable as text)";
+            paths.insert(aside);
+        }
+        paths.insert(place);
+        let paths = paths.iter().map(|path| RepoPath::new(self.merge.repository, path)).collect();
+        Ok(Some(Conflict { paths, reason, hunks }))
+    }
+
+    fn reason(&self, record: &Record) -> String {
+        let (ours, theirs) = self.merge.labels;
+        let reason = match &record.resolution {
+            Ok(_) => "content",
+            Err(Failure::ModeConflict { .. }) => "added with different modes",
+            Err(Failure::DirectoryRename { .. }) => "added in a directory that was renamed",
+            Err(Failure::DirectoryRenameSplit { .. }) => "added in a directory that was split up",
+            Err(
+                Failure::DirectoryRenameBlocked { .. } | Failure::DirectoryRenameCollision { .. },
+            ) => "added in a directory that was renamed, and its new path is taken",
+            Err(
+                Failure::OursModifiedTheirsDirectoryThenOursRenamed { .. }
+                | Failure::OursDirectoryTheirsNonDirectoryTheirsRenamed { .. },
+            ) => "file against directory",
+            Err(
+                Failure::DistinctTypes { .. }
+                | Failure::OursAddedTheirsAddedTypeMismatch { .. }
+                | Failure::OursModifiedTheirsRenamedTypeMismatch,
+            ) => "file against symlink",
+            Err(_) => {
+                let (our_verb, their_verb) = (verb(&record.ours), verb(&record.theirs));
+                &format!("{our_verb} in {ours}, {their_verb} in {theirs}")
+            }
+        };
+        markers::printable(reason.as_bytes())
+    }
+
+    /// Keeps their version beside `path`. Git has an index to keep it in; a view has not.
+    fn set_aside(&mut self, path: &[u8], theirs: &Change) -> Result<Option<BString>> {
+        let (mode, id) = theirs.entry_mode_and_id();
+        let Some(hash) = self.objects.hash(id) else { return Ok(None) };
+        let (dir, name) = split(path);
+        let name = [name, b"~", self.merge.labels.1.replace('/', "_").as_bytes()].concat();
+        let aside = self.free_path(dir, &name)?;
+        self.result.insert(aside.clone(), Some(Version { kind: kind(mode), hash }));
+        Ok(Some(aside))
+    }
+
+    fn free_path(&self, dir: &[u8], name: &[u8]) -> Result<BString> {
+        let Merge { base, ours, .. } = self.merge;
+        let stem = join(dir, &name[..name.len().min(240)]);
+        let mut path = stem.clone();
+        for number in 0.. {
+            let inside: BString = [&path[..], b"/"].concat().into();
+            let next = self.result.range(inside.clone()..).next();
+            let taken = self.result.contains_key(&path)
+                || next.is_some_and(|(next, _)| next.starts_with(&inside))
+                || self.merge.our_version(&path)?.is_some()
+                || !under(ours, &path).is_empty()
+                || !base.list(&path)?.is_empty();
+            if !taken {
+                break;
+            }
+            path = [&stem[..], format!("_{number}").as_bytes()].concat().into();
+        }
+        Ok(path)
+    }
+
+    fn operations(&self) -> Result<Vec<Operation>> {
+        let Merge { repository, theirs, .. } = self.merge;
+        // A file of theirs that the merge moved keeps its permissions too.
+        let moved: HashMap<_, _> =
+            theirs.iter().filter_map(|it| Some((it.new?, it.permissions?))).collect();
+        let mut operations = Vec::new();
+        for (path, &new) in &self.result {
+            let old = self.merge.our_version(path)?;
+            let permissions = new.and_then(|new| match at(theirs, path) {
+                Some(operation) => operation.permissions,
+                None => moved.get(&new).copied().filter(|_| old.is_none()),
+            });
+            if old != new {
+                let at = RepoPath::new(repository, path);
+                operations.push(Operation { at, old, new, permissions });
+            }
+        }
+        Ok(operations)
+    }
+}
+
+fn kind(mode: EntryMode) -> Kind {
+    Kind::of(mode.value().into()).unwrap_or(Kind::File)
+}
+
+fn has_content_conflict(record: &Record) -> bool {
+    record.content_merge().is_some_and(|it| it.resolution == blob::Resolution::Conflict)
+}
+
+/// The base, ours and theirs of a content merge.
+fn inputs(record: &Record) -> [Option<ObjectId>; 3] {
+    let before = |change: &Change| match change {
+        Change::Modification { previous_id: id, .. } | Change::Rewrite { source_id: id, .. } => {
+            Some(*id)
+        }
+        _ => None,
+    };
+    let after = |change: &Change| {
+        let (mode, id) = change.entry_mode_and_id();
+        mode.is_no_tree().then(|| id.into())
+    };
+    [before(&record.ours), after(&record.ours), after(&record.theirs)]
+}
+
+fn verb(change: &Change) -> &'static str {
+    match change {
+        Change::Addition { .. } => "added",
+        Change::Deletion { .. } => "deleted",
+        Change::Modification { .. } => "changed",
+        Change::Rewrite { .. } => "renamed",
+    }
+}
+
+fn paths(record: &Record) -> BTreeSet<BString> {
+    let further = match &record.resolution {
+        Err(
+            Failure::DirectoryRename { final_location: path, .. }
+            | Failure::OursAddedTheirsAddedTypeMismatch { their_unique_location: path }
+            | Failure::OursModifiedTheirsDirectoryThenOursRenamed {
+                renamed_unique_path_to_modified_blob: path,
+            }
+            | Failure::OursDirectoryTheirsNonDirectoryTheirsRenamed {
+                renamed_unique_path_of_theirs: path,
+            },
+        ) => vec![path],
+        Err(
+            Failure::DirectoryRenameBlocked { original_paths, final_location }
+            | Failure::DirectoryRenameCollision { original_paths, final_location },
+        ) => original_paths.iter().chain([final_location]).collect(),
+        Err(Failure::DistinctTypes { our_location, their_location }) => {
+            vec![our_location, their_location]
+        }
+        _ => Vec::new(),
+    };
+    let sides = [&record.ours, &record.theirs];
+    let named = sides.into_iter().flat_map(|change| [change.source_location(), change.location()]);
+    let all = named.chain(further.into_iter().map(|path| path.as_bstr()));
+    all.filter(|path| !path.is_empty()).map(Into::into).collect()
+}
