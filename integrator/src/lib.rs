@@ -3,4 +3,5 @@
 
 pub mod land;
 pub mod merge;
+pub mod paths;
 pub mod spec;

@@ -1,0 +1,33 @@
+use super::*;
+
+#[test]
+fn the_starter_loads_with_a_verify_command_that_fits() {
+    let package = ("package.json", r#"{"scripts": {"test": "vitest run"}}"#);
+    let untested = ("package.json", r#"{"scripts": {"test": "echo no test specified; exit 1"}}"#);
+    let cases: &[(&[(&str, &str)], Option<&str>)] = &[
+        (&[("Cargo.toml", "[package]"), package], Some("cargo test")),
+        (&[("Cargo.toml", "[workspace]")], Some("cargo test --workspace")),
+        (&[package], Some("npm test")),
+        (&[package, ("pnpm-lock.yaml", "")], Some("pnpm test")),
+        (&[untested, ("pyproject.toml", ""), ("uv.lock", "")], Some("uv run pytest")),
+        (&[("go.mod", "")], Some("go test ./...")),
+        (&[("pom.xml", "")], Some("mvn -B test")),
+        (&[("Makefile", "test:=1\nall check: x\n")], Some("make check")),
+        (&[untested], None),
+    ];
+    for (files, verify) in cases {
+        let plan = toml(&starter(workspace(files).path())).unwrap();
+        assert_eq!(plan.settings.defaults.checks.first().map(|check| &*check.run), *verify);
+        assert_eq!(plan.tasks, []);
+    }
+}
+
+#[test]
+fn every_commented_example_of_the_starter_works() {
+    let text = starter(tempfile::tempdir().unwrap().path());
+    let examples = text.lines().filter_map(|line| line.strip_prefix("# "));
+    let examples: Vec<_> = examples.filter(|line| line.contains(" = ") || line.starts_with('[')).collect();
+    let plan = toml(&examples.join("\n")).unwrap();
+    assert_eq!((plan.tasks.len(), plan.settings.jobs), (2, Some(4)));
+    assert_eq!(plan.tasks[0].run, plan.settings.agent);
+}
