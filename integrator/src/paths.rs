@@ -113,7 +113,11 @@ mod tests {
     #[test]
     fn globs_allow_what_they_name_and_nothing_else() {
         let cases: &[(&str, &[&str], &[&str])] = &[
-            ("src/profile", &["src/profile", "src/profile/a/b"], &["src/profiles", "x/src/profile"]),
+            (
+                "src/profile",
+                &["src/profile", "src/profile/a/b"],
+                &["src/profiles", "x/src/profile"],
+            ),
             ("./src//api/", &["src/api/a"], &["src/a"]),
             ("src/*", &["src/a", "src/.a"], &["src/a/b"]),
             ("*.md", &["a.md"], &["docs/a.md", "a.md/b"]),

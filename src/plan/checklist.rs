@@ -84,13 +84,15 @@ impl Outline {
             let indent = item::indent(line);
             let start = end + indent;
             end += line.len();
-            let owner = self.items[..self.items.partition_point(|item| item.body.start < end)].last();
+            let owner =
+                self.items[..self.items.partition_point(|item| item.body.start < end)].last();
             if owner.is_some_and(|item| item.body.start > start) {
                 item_indent = indent;
                 continue;
             }
             let nested = owner.is_some_and(|item| start < item.body.end && indent > item_indent);
-            let ignored = self.ignored.get(self.ignored.partition_point(|range| range.end <= start));
+            let ignored =
+                self.ignored.get(self.ignored.partition_point(|range| range.end <= start));
             if resembles_item(line) && !nested && !ignored.is_some_and(|range| range.start < end) {
                 return Err(source.at(start).error(
                     "this line looks like a checklist item, but Markdown does not read it as one",
@@ -117,7 +119,8 @@ fn refuse_unclosed(source: &Source, block: &Range<usize>, closed: bool) -> Resul
 }
 
 fn resembles_item(line: &str) -> bool {
-    let bullet = |c: char| c.is_whitespace() || c.is_ascii_digit() || "-*+.)•–—\\\u{feff}".contains(c);
+    let bullet =
+        |c: char| c.is_whitespace() || c.is_ascii_digit() || "-*+.)•–—\\\u{feff}".contains(c);
     let rest = line.trim_start_matches(bullet);
     let Some((mark, after)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) else {
         return rest.starts_with(['☐', '☑', '☒']);

@@ -144,7 +144,9 @@ fn read_tag<'a>(place: Place<'a>, text: &str) -> Result<Option<Tag<'a>>> {
             None if key.starts_with("depend") => return Err(unknown_tag(place, key, "depends")),
             None => return Ok(None),
         },
-        (key, false) if key.starts_with("depends") => return Err(unknown_tag(place, key, "depends")),
+        (key, false) if key.starts_with("depends") => {
+            return Err(unknown_tag(place, key, "depends"));
+        }
         _ => return Ok(None),
     };
     let Some((values, length)) = split_values(&rest[1..], name == "depends") else {
@@ -170,7 +172,8 @@ fn split_values(text: &str, are_ids: bool) -> Option<(Vec<&str>, usize)> {
     for (at, c) in text.char_indices() {
         let separates = c == ',' || c == ']' || (are_ids && (c.is_whitespace() || c == ';'));
         if separates && depth == 0 {
-            let wrapping = |c: char| c.is_whitespace() || "`\"".contains(c) || (are_ids && c == '*');
+            let wrapping =
+                |c: char| c.is_whitespace() || "`\"".contains(c) || (are_ids && c == '*');
             let value = text[start..at].trim_end_matches('\\').trim_matches(wrapping);
             values.extend(Some(value).filter(|value| !value.is_empty()));
             start = at + c.len_utf8();
@@ -237,7 +240,8 @@ fn split_id(text: &str) -> (Option<String>, String) {
             prompt += bold.filter(|_| !bold_alone).unwrap_or_default();
         } else if is_label && word.ends_with(']') {
             prompt = prompt + word + " ";
-        } else if id.is_none() || !matches!(word, "-" | "–" | "—" | ":") || !after.starts_with(' ') {
+        } else if id.is_none() || !matches!(word, "-" | "–" | "—" | ":") || !after.starts_with(' ')
+        {
             break;
         }
         rest = after.trim_start_matches(|c: char| c.is_whitespace() && c != '\n');

@@ -56,7 +56,11 @@ impl<'a> Layers<'a> {
 
     pub fn add(&mut self, table: &Table<'a>) -> Result<()> {
         let known = [KEYS, task::DEFAULT_KEYS].concat();
-        table.allow(&known, task::OWN_KEYS, "it belongs to one task: put it below a [[task]] line")?;
+        table.allow(
+            &known,
+            task::OWN_KEYS,
+            "it belongs to one task: put it below a [[task]] line",
+        )?;
         for entry in &table.entries {
             let settings = &mut self.settings;
             match entry.key.as_str() {
@@ -115,7 +119,10 @@ fn shared(word: &Word) -> Result<String> {
         return Ok(path);
     }
     Err(word.place.error(
-        format!("cannot share {}: it is not a working path inside the workspace", quote(&word.text)),
+        format!(
+            "cannot share {}: it is not a working path inside the workspace",
+            quote(&word.text)
+        ),
         "name an ignored file or directory relative to the workspace, such as \"data\"",
     ))
 }

@@ -61,14 +61,16 @@ impl<'a> Scope<'a> {
 
     fn read_check(&self, table: &Table) -> Result<Check> {
         allow_inner(table, &["name", "run", "repository", "reads", "after", "timeout"])?;
-        let mut check = Check { run: table.require("run", "check")?.command()?, ..Check::default() };
+        let mut check =
+            Check { run: table.require("run", "check")?.command()?, ..Check::default() };
         let declared = |word: Word| self.mode(&word.text, &word).map(|_| word.text);
         for entry in &table.entries {
             match entry.key.as_str() {
                 "name" => check.name = entry.text()?,
                 "repository" => check.repository = Some(declared(entry.word()?)?),
                 "reads" => {
-                    check.reads = entry.words()?.into_iter().map(declared).collect::<Result<_>>()?;
+                    check.reads =
+                        entry.words()?.into_iter().map(declared).collect::<Result<_>>()?;
                 }
                 "after" => check.after = texts(&entry.words()?),
                 "timeout" => check.timeout = Some(entry.duration()?),
@@ -90,7 +92,8 @@ impl<'a> Scope<'a> {
     /// Gives a task its repositories and its checks. It reads whatever those checks name.
     pub fn narrow(&self, spec: &mut Spec, named: &[Word], verify: Option<&Word>) -> Result<()> {
         spec.repositories = self.access(named)?;
-        spec.checks = self.checks_for(if named.is_empty() { &self.modes } else { &spec.repositories });
+        spec.checks =
+            self.checks_for(if named.is_empty() { &self.modes } else { &spec.repositories });
         if !named.is_empty() {
             for id in spec.checks.iter().flat_map(|c| c.repository.iter().chain(&c.reads)) {
                 spec.repositories.entry(id.clone()).or_insert(Access::Read);
@@ -98,11 +101,13 @@ impl<'a> Scope<'a> {
         }
         match (verify, self.checks.iter().find(|(name, _)| name.text == VERIFY)) {
             (Some(verify), Some((name, _))) => {
-                let cause = format!("a check is named `verify`, and so is the key at {}", verify.place);
+                let cause =
+                    format!("a check is named `verify`, and so is the key at {}", verify.place);
                 return Err(name.place.error(cause, "rename the check"));
             }
             (Some(verify), None) => {
-                let check = Check { name: VERIFY.into(), run: verify.text.clone(), ..Check::default() };
+                let check =
+                    Check { name: VERIFY.into(), run: verify.text.clone(), ..Check::default() };
                 spec.checks.insert(0, check);
             }
             (None, None) => spec.checks.iter_mut().for_each(|c| c.after.retain(|id| id != VERIFY)),
@@ -145,7 +150,10 @@ impl<'a> Scope<'a> {
         for (_, check) in self.checks.iter().rev() {
             let on_all = check.repository.is_none() && check.reads.is_empty();
             let start = check.repository.as_ref().unwrap_or(&self.root);
-            if on_all || writes(start) || check.reads.iter().any(writes) || awaited.contains(&check.name)
+            if on_all
+                || writes(start)
+                || check.reads.iter().any(writes)
+                || awaited.contains(&check.name)
             {
                 awaited.extend(&check.after);
                 checks.push(check.clone());

@@ -46,10 +46,9 @@ impl Source {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         let source = Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") };
         match source.text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-            Some(offset) => Err(source.at(offset).error(
-                "this line holds a NUL or is not UTF-8",
-                "save the file as UTF-8 text",
-            )),
+            Some(offset) => Err(source
+                .at(offset)
+                .error("this line holds a NUL or is not UTF-8", "save the file as UTF-8 text")),
             None => Ok(source),
         }
     }

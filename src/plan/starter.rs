@@ -45,10 +45,12 @@ fn verify_command(workspace: &Path) -> Option<String> {
         () if has("uv.lock") => "uv run pytest",
         () if has("poetry.lock") => "poetry run pytest",
         () if has("manage.py") && !any(PYTEST) => "python3 manage.py test",
-        () if any(PYTEST) || any(&["pyproject.toml", "setup.py"]) => match has(".venv/bin/python") {
-            true => ".venv/bin/python -m pytest",
-            false => "python3 -m pytest",
-        },
+        () if any(PYTEST) || any(&["pyproject.toml", "setup.py"]) => {
+            match has(".venv/bin/python") {
+                true => ".venv/bin/python -m pytest",
+                false => "python3 -m pytest",
+            }
+        }
         () if has("mvnw") => "./mvnw -B test",
         () if has("pom.xml") => "mvn -B test",
         () if has("gradlew") => "./gradlew test",

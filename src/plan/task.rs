@@ -62,7 +62,10 @@ pub struct Task<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new() -> Self {
-        Self { spec: Spec { attempts: 1, resolve_attempts: 1, ..Spec::default() }, ..Self::default() }
+        Self {
+            spec: Spec { attempts: 1, resolve_attempts: 1, ..Spec::default() },
+            ..Self::default()
+        }
     }
 
     /// Takes over those of [`DEFAULT_KEYS`] that the table has.
@@ -90,7 +93,9 @@ impl<'a> Draft<'a> {
             "resolve_attempts" => spec.resolve_attempts = entry.count()?,
             "paths" => spec.paths = globs(entry.words()?)?,
             "repositories" => self.repositories = entry.words()?,
-            "isolation" => spec.isolation = entry.choice(&["auto", "overlay", "clone", "worktree"])?,
+            "isolation" => {
+                spec.isolation = entry.choice(&["auto", "overlay", "clone", "worktree"])?
+            }
             "guard" => spec.guard = entry.choice(&["auto", "namespace", "landlock", "off"])?,
             "drift" => spec.drift = entry.choice(&["paths", "any"])?,
             "allow_other" => spec.allow_other = entry.flag()?,

@@ -9,7 +9,8 @@ fn write_both(rng: &mut Rng, after: &[Vec<usize>]) -> (String, String) {
     let (mut toml, mut list) = (String::new(), String::new());
     for (task, after) in after.iter().enumerate() {
         let after: Vec<_> = after.iter().map(|other| format!("T{other}")).collect();
-        writeln!(toml, "[[task]]\nid = 'T{task}'\nprompt = 'Do é {task}'\nafter = {after:?}").unwrap();
+        writeln!(toml, "[[task]]\nid = 'T{task}'\nprompt = 'Do é {task}'\nafter = {after:?}")
+            .unwrap();
         let mut pick = |choices: &[&'static str]| choices[rng.usize(..choices.len())];
         list += pick(&["", "", "\n", "\n## Phase\n\n", "\nProse.\n\n", "```\n- [ ] no\n```\n"]);
         let (bullet, bold) = (pick(&["-", "*", "+", "1."]), pick(&["", "**", "`"]));

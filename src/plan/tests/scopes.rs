@@ -31,7 +31,11 @@ fn a_task_gets_the_checks_on_what_it_writes_and_reads_what_they_need() {
     for (repositories, checks, access) in [
         ("[]", "build e2e unit lint", "{}"),
         ("['app']", "build e2e lint", r#"{"api": Read, "app": Write, "sdk": Read}"#),
-        ("['api', 'sdk:read']", "build e2e unit lint", r#"{"api": Write, "app": Read, "sdk": Read}"#),
+        (
+            "['api', 'sdk:read']",
+            "build e2e unit lint",
+            r#"{"api": Write, "app": Read, "sdk": Read}"#,
+        ),
         ("['.', 'api:read']", "lint", r#"{".": Write, "api": Read}"#),
     ] {
         let spec = task_with(repositories).unwrap().tasks.remove(0);

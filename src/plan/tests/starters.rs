@@ -26,7 +26,8 @@ fn the_starter_loads_with_a_verify_command_that_fits() {
 fn every_commented_example_of_the_starter_works() {
     let text = starter(tempfile::tempdir().unwrap().path());
     let examples = text.lines().filter_map(|line| line.strip_prefix("# "));
-    let examples: Vec<_> = examples.filter(|line| line.contains(" = ") || line.starts_with('[')).collect();
+    let examples: Vec<_> =
+        examples.filter(|line| line.contains(" = ") || line.starts_with('[')).collect();
     let plan = toml(&examples.join("\n")).unwrap();
     assert_eq!((plan.tasks.len(), plan.settings.jobs), (2, Some(4)));
     assert_eq!(plan.tasks[0].run, plan.settings.agent);

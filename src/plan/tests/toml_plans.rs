@@ -30,7 +30,8 @@ fn every_task_key_reaches_the_spec() {
         "#,
     );
     let timeout = Some(Duration::from_secs(3600));
-    let verify = Check { name: "verify".into(), run: "cargo test".into(), timeout, ..Check::default() };
+    let verify =
+        Check { name: "verify".into(), run: "cargo test".into(), timeout, ..Check::default() };
     let expected = Spec {
         id: "api".into(),
         run: Some("./agent 'add the field'".into()),
@@ -73,7 +74,11 @@ fn later_files_override_key_by_key_and_only_the_plan_gives_tasks() {
         share: vec!["data".into()],
         retention: Some(Duration::from_secs(30 * 86400)),
         repositories: Vec::new(),
-        templates: Templates { worker: Some("W".into()), reviewer: Some("r".into()), resolver: None },
+        templates: Templates {
+            worker: Some("W".into()),
+            reviewer: Some("r".into()),
+            resolver: None,
+        },
     };
     assert_eq!(plan.settings, expected);
     let (run, prompt) = (Some("mine".into()), Some("p".into()));
