@@ -1,0 +1,144 @@
+//! The way forward: draft every new file, swap them in, read them back, and record `landed`.
+
+use std::io;
+
+use iop_overlay::path::printable;
+use iop_overlay::{ChangeSet, Contents, Context, Result};
+use rustix::io::Errno;
+
+use super::flush::{self, Directories};
+use super::journal::{End, Journal, Record};
+use super::plan::{unexpected, unreadable};
+use super::roll_back::{self, Reached};
+use super::slot::{Site, Slot, is_race};
+use super::tree::{Found, ancestors};
+use super::{Landing, Obstacle};
+
+pub fn run(site: &Site, mut journal: Journal, contents: &ChangeSet) -> Result<Landing> {
+    let mut reached = Reached::default();
+    let landed = prepare(site, contents)
+        .and_then(|()| swap_all(site, &mut reached))
+        .and_then(|()| read_back(site))
+        .and_then(|()| {
+            let recorded = journal.append(Record::End(End::Landed), site.steps);
+            recorded.map_err(|error| Obstacle::unwritable(&site.slot(0).entry.operation.at, error))
+        });
+    if let Err(obstacle) = landed {
+        return roll_back::after_obstacle(site, journal, reached, obstacle);
+    }
+    // If this fails, the record may or may not last: only recovery can tell.
+    journal.sync(site.steps)?;
+    clear_up(site, &journal)
+}
+
+fn failed(slot: &Slot, error: impl std::fmt::Display) -> Obstacle {
+    Obstacle::unwritable(&slot.entry.operation.at, format!("cannot be written: {error}"))
+}
+
+/// Writes and flushes the drafts of every repository. Nearly all the space that a landing needs is
+/// taken here, before any target changes.
+fn prepare(site: &Site, contents: &ChangeSet) -> Result<(), Obstacle> {
+    let drafts: Vec<_> =
+        site.slots().filter_map(|slot| Some((slot.entry.operation.new?, slot))).collect();
+    for batch in drafts.chunks(flush::BATCH) {
+        let mut files = Vec::new();
+        for (version, slot) in batch {
+            let content = contents.content(version.hash).map_err(|error| failed(slot, error))?;
+            files.extend(slot.draft(*version, &content).map_err(|error| refused(slot, &error))?);
+        }
+        site.steps.before("sync drafts");
+        flush::files(&files).map_err(|error| failed(&batch[0].1, error))?;
+    }
+    Ok(())
+}
+
+/// Each repository is durable before the next one starts.
+fn swap_all(site: &Site, reached: &mut Reached) -> Result<(), Obstacle> {
+    let slots: Vec<_> = site.slots().collect();
+    for repository in slots.chunk_by(|a, b| a.entry.root == b.entry.root) {
+        for slot in repository {
+            swap(slot, reached)?;
+        }
+        let entries = repository.iter().map(|slot| slot.entry);
+        site.flush(entries).map_err(|error| failed(&repository[0], error))?;
+    }
+    Ok(())
+}
+
+fn swap(slot: &Slot, reached: &mut Reached) -> Result<(), Obstacle> {
+    let operation = &slot.entry.operation;
+    let refused = |error| refused(slot, &error);
+    if slot.entry.replaces_directory {
+        slot.move_directory(false).map_err(refused)?;
+        let (dirs, files) = slot.tree.walk(&slot.aside()).map_err(refused)?;
+        if dirs.is_empty() || !files.is_empty() {
+            return Err(Obstacle::drift(&operation.at, "gained a file during the landing"));
+        }
+    }
+    if operation.new.is_some() {
+        slot.promote().map_err(refused)?;
+    }
+    slot.swap(operation.new.is_some(), operation.old.is_some()).map_err(refused)?;
+    reached.swapped = slot.index + 1;
+    if operation.old.is_some() {
+        match slot.spare().map_err(|error| unreadable(&operation.at, &error))? {
+            Found::File(version, access)
+                if (Some(version), Some(access)) == (operation.old, slot.entry.access) => {}
+            displaced => return Err(unexpected(operation, displaced)),
+        }
+    }
+    reached.checked = slot.index + 1;
+    Ok(())
+}
+
+fn refused(slot: &Slot, error: &io::Error) -> Obstacle {
+    if is_race(error) {
+        let at = &slot.entry.operation.at;
+        Obstacle::drift(at, "was created, deleted or moved during the landing")
+    } else if Errno::from_io_error(error) == Some(Errno::INVAL) {
+        let home = printable(slot.absolute(slot.entry.home()).as_os_str().as_encoded_bytes());
+        failed(slot, format!("the filesystem of {home} refuses the name, or has no atomic swap"))
+    } else {
+        failed(slot, error)
+    }
+}
+
+fn read_back(site: &Site) -> Result<(), Obstacle> {
+    site.steps.before("read back");
+    site.header.entries.iter().try_for_each(|entry| {
+        let (at, new) = (&entry.operation.at, entry.operation.new);
+        match site.trees[entry.root].look(entry.path()) {
+            Ok(found) if found.is(new) => Ok(()),
+            Ok(found) => Err(Obstacle::drift(at, found.against(new))),
+            Err(error) => Err(unreadable(at, &error)),
+        }
+    })
+}
+
+/// After `landed`: removes what was displaced, and the directories that deletions emptied.
+pub fn clear_up(site: &Site, journal: &Journal) -> Result<Landing> {
+    let mut left = Vec::new();
+    for slot in site.slots() {
+        let clear = || {
+            if slot.entry.operation.old.is_some() {
+                slot.clear_spare(slot.spare()?)?;
+            }
+            Result::<_>::Ok(slot.remove_aside()?)
+        };
+        let aside = clear().context(|| format!("cannot clear up {}", slot.entry.operation.at))?;
+        left.extend(aside.map(|path| (slot.index, path)));
+    }
+    for slot in site.slots().filter(|slot| slot.entry.operation.new.is_none()) {
+        // As git does, keep the directory that the user's shell and this process are in.
+        let may_go = |dir: &&[u8]| !dir.is_empty() && !slot.tree.is_current_dir(dir);
+        slot.remove_dirs(ancestors(slot.entry.path()).take_while(may_go));
+    }
+    let mut landing = Landing::new(site, &journal.state)?;
+    for (index, path) in left {
+        landing.items[index].saved.push(path);
+    }
+    site.steps.before("sync directories");
+    let (directories, trees) = (Directories::of(&site.header.entries), site.trees.clone());
+    landing.flushing = Some(std::thread::Builder::new().spawn(move || directories.flush(&trees))?);
+    Ok(landing)
+}
