@@ -93,7 +93,7 @@ impl Outline {
             let nested = owner.is_some_and(|item| start < item.body.end && indent > item_indent);
             let ignored =
                 self.ignored.get(self.ignored.partition_point(|range| range.end <= start));
-            if resembles_item(line) && !nested && !ignored.is_some_and(|range| range.start < end) {
+            if resembles_item(line) && !nested && ignored.is_none_or(|range| range.start >= end) {
                 return Err(source.at(start).error(
                     "this line looks like a checklist item, but Markdown does not read it as one",
                     format!("write it as `{EXAMPLE}` or with [x], unindented, after a blank line"),

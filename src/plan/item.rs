@@ -7,10 +7,9 @@ use iop_overlay::{Hash, Result};
 
 use super::check_id;
 use super::checklist::EXAMPLE;
-use super::source::{Place, Source, Word, nearest, quote};
+use super::source::{Source, Word};
+use super::tag::{self, Tag};
 use super::task::{self, Draft, Task};
-
-const TAGS: [&str; 5] = ["depends", "paths", "kind", "repo", "id"];
 
 /// Offsets are in the whole file.
 pub struct Item {
@@ -23,12 +22,6 @@ pub struct Item {
     pub steps: Vec<usize>,
 }
 
-struct Tag<'a> {
-    name: &'static str,
-    values: Vec<Word<'a>>,
-    range: Range<usize>,
-}
-
 /// `made_ids` counts the ids made so far for items that have none.
 pub fn read<'a>(
     source: &'a Source,
@@ -37,7 +30,7 @@ pub fn read<'a>(
     made_ids: &mut HashMap<String, usize>,
 ) -> Result<Task<'a>> {
     let place = source.at(item.body.start);
-    let tags = find_tags(source, item)?;
+    let tags = tag::find(source, item)?;
     let values = |name: &str| -> Vec<Word<'a>> {
         tags.iter().filter(|tag| tag.name == name).flat_map(|tag| tag.values.clone()).collect()
     };
@@ -102,92 +95,6 @@ fn refuse_nested_tasks(source: &Source, item: &Item, tags: &[Tag], task: &Task) 
     Ok(())
 }
 
-fn find_tags<'a>(source: &'a Source, item: &Item) -> Result<Vec<Tag<'a>>> {
-    let mut tags: Vec<Tag> = Vec::new();
-    for (offset, _) in source.text[item.body.clone()].match_indices('[') {
-        let start = item.body.start + offset;
-        let literal = item.literal.get(item.literal.partition_point(|range| range.end <= start));
-        if tags.last().is_some_and(|tag| start < tag.range.end) {
-            continue;
-        }
-        match literal.filter(|range| range.contains(&start)) {
-            Some(code) if code.start + 1 == start => tags.extend(tag_in_backticks(source, code)),
-            Some(_) => {}
-            None => tags.extend(read_tag(source.at(start), &source.text[start..item.body.end])?),
-        }
-    }
-    Ok(tags)
-}
-
-/// Inline code is text, unless it is a whole tag with nothing but tags after it on its line.
-fn tag_in_backticks<'a>(source: &'a Source, code: &Range<usize>) -> Option<Tag<'a>> {
-    let rest = source.text[code.end..].trim_start_matches([' ', '\t']);
-    let is_last = rest.is_empty() || rest.starts_with(['\n', '[']) || rest.starts_with("`[");
-    let text = source.text[code.clone()].strip_prefix('`')?;
-    let tag = read_tag(source.at(code.start + 1), text).ok()??;
-    (is_last && tag.range.end + 1 == code.end).then(|| Tag { range: code.clone(), ..tag })
-}
-
-/// Reads the tag that `text` starts with. Other text in brackets is part of the prompt, unless it
-/// is so like a tag that leaving it there would drop a dependency or a limit.
-fn read_tag<'a>(place: Place<'a>, text: &str) -> Result<Option<Tag<'a>>> {
-    let inner = &text[1..];
-    let rest = inner.trim_start_matches(|c: char| c.is_ascii_alphabetic() || " _-".contains(c));
-    let key = inner[..inner.len() - rest.len()].trim().to_ascii_lowercase();
-    let name = match (key.as_str(), rest.starts_with(':') && !rest.starts_with("::")) {
-        ("depends on" | "depends_on" | "depends-on" | "deps" | "after", true) => "depends",
-        ("path", true) => "paths",
-        ("repos" | "repository" | "repositories", true) => "repo",
-        (key, true) if key.len() > 2 || key == "id" => match nearest(key, TAGS) {
-            Some(name) if name == key => name,
-            Some(name) => return Err(unknown_tag(place, key, name)),
-            None if key.starts_with("depend") => return Err(unknown_tag(place, key, "depends")),
-            None => return Ok(None),
-        },
-        (key, false) if key.starts_with("depends") => {
-            return Err(unknown_tag(place, key, "depends"));
-        }
-        _ => return Ok(None),
-    };
-    let Some((values, length)) = split_values(&rest[1..], name == "depends") else {
-        return Err(place.error(format!("the tag `{name}` is not closed"), "end it with `]`"));
-    };
-    if values.is_empty() && name != "depends" {
-        return Err(place.error(format!("the tag `{name}` is empty"), "fill it in or remove it"));
-    }
-    let values = values.into_iter().map(|text| Word { text: text.into(), place }).collect();
-    let end = place.offset + text.len() - rest.len() + 1 + length;
-    Ok(Some(Tag { name, values, range: place.offset..end }))
-}
-
-fn unknown_tag(place: Place, key: &str, meant: &str) -> iop_overlay::Error {
-    let hint = format!("write [{meant}:...], or put it in backticks if it is only text");
-    place.error(format!("unknown tag {}", quote(key)), hint)
-}
-
-/// The values up to the tag's own `]`, and the length with it. Globs may hold `[id]` and `{a,b}`.
-fn split_values(text: &str, are_ids: bool) -> Option<(Vec<&str>, usize)> {
-    let mut values = Vec::new();
-    let (mut start, mut depth) = (0, 0_usize);
-    for (at, c) in text.char_indices() {
-        let separates = c == ',' || c == ']' || (are_ids && (c.is_whitespace() || c == ';'));
-        if separates && depth == 0 {
-            let wrapping =
-                |c: char| c.is_whitespace() || "`\"".contains(c) || (are_ids && c == '*');
-            let value = text[start..at].trim_end_matches('\\').trim_matches(wrapping);
-            values.extend(Some(value).filter(|value| !value.is_empty()));
-            start = at + c.len_utf8();
-        }
-        match c {
-            ']' if depth == 0 => return Some((values, start)),
-            '[' | '{' => depth += 1,
-            ']' | '}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    None
-}
-
 /// The item's text without its tags, and with its later lines moved to the margin.
 fn without_tags(file: &str, body: &Range<usize>, tags: &[Tag]) -> String {
     let mut text = String::new();
@@ -217,36 +124,54 @@ pub fn indent(line: &str) -> usize {
     line.len() - line.trim_start_matches([' ', '\t']).len()
 }
 
-/// Splits an item's text into its id and its prompt. Of the `[labels]` around the id, `[P]` is
-/// dropped, since all tasks run in parallel unless they depend on another.
+/// Splits an item's text into its id and its prompt.
 fn split_id(text: &str) -> (Option<String>, String) {
-    let mut id = None;
     let mut prompt = String::new();
-    let mut rest = text.trim_start();
-    loop {
-        let (word, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
-        let bare = word.trim_matches(['*', '`', '[', ']', ':', '.', '\\']).trim_matches('_');
-        let is_label = word.trim_matches(['*', '`', '\\']).starts_with('[') && !word.contains('(');
-        let bold = ["**", "__"].into_iter().find(|mark| word.starts_with(mark));
-        let bold_alone = bold.is_some_and(|mark| word[2..].contains(mark));
-        if is_label && bare == "P" {
-        } else if id.is_none() && !bare.is_empty() && (is_task_number(bare) || !is_label) {
-            if !(bold_alone || is_task_number(bare) || (is_code(bare) && word.ends_with(':'))) {
-                // `AUTH-12` is an id, and `UTF-8` is the subject of a sentence: it serves as both.
-                id = is_code(bare).then(|| bare.into());
-                break;
-            }
-            id = Some(bare.to_string());
-            prompt += bold.filter(|_| !bold_alone).unwrap_or_default();
-        } else if is_label && word.ends_with(']') {
-            prompt = prompt + word + " ";
-        } else if id.is_none() || !matches!(word, "-" | "–" | "—" | ":") || !after.starts_with(' ')
-        {
-            break;
-        }
-        rest = after.trim_start_matches(|c: char| c.is_whitespace() && c != '\n');
+    let mut rest = move_labels(text.trim_start(), &mut prompt);
+    let (word, after) = first_word(rest);
+    let name = bare(word);
+    let bold = ["**", "__"].into_iter().find(|mark| word.starts_with(mark));
+    let unclosed = bold.filter(|mark| !word[2..].contains(mark));
+    let bold_name = bold.is_some() && unclosed.is_none() && !name.is_empty() && name.is_ascii();
+    let is_id = bold_name || is_task_number(name) || is_code(name);
+    // `AUTH-12` and `**Setup**` are ids, but `UTF-8` and `**Fix**` start a sentence. Such a word
+    // serves as both.
+    let capitalized = name.starts_with(char::is_uppercase) && !name.contains(char::is_numeric);
+    if is_id && (is_task_number(name) || word.contains(':') || (bold_name && !capitalized)) {
+        prompt += unclosed.unwrap_or_default();
+        rest = match first_word(after) {
+            ("-" | "–" | "—" | ":", after) => after,
+            _ => after,
+        };
+        rest = move_labels(rest, &mut prompt);
     }
-    (id, (prompt + rest).trim().into())
+    (is_id.then(|| name.into()), (prompt + rest).trim().into())
+}
+
+/// Moves leading `[labels]` to the prompt, and returns the rest. `[P]` is dropped, since tasks run
+/// in parallel unless they depend on another.
+fn move_labels<'t>(mut text: &'t str, prompt: &mut String) -> &'t str {
+    loop {
+        let (word, after) = first_word(text);
+        let label = word.trim_matches(['*', '`', '\\']);
+        if !label.starts_with('[') || !label.ends_with(']') || is_task_number(bare(word)) {
+            return text;
+        }
+        if bare(word) != "P" {
+            prompt.extend([word, " "]);
+        }
+        text = after;
+    }
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let (word, after) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
+    (word, after.trim_start_matches([' ', '\t']))
+}
+
+/// A word without its Markdown and punctuation.
+fn bare(word: &str) -> &str {
+    word.trim_matches(['*', '`', '[', ']', ':', '.', '\\', '_'])
 }
 
 /// `T1`, `T002`, `T2.1` or `T002a`.

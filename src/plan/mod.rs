@@ -9,6 +9,7 @@ mod scope;
 mod source;
 mod starter;
 mod table;
+mod tag;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -112,7 +113,9 @@ impl<'a> Files<'a> {
         match plan {
             Some(plan) if is_same_file(plan, &own) => {}
             Some(plan) if is_markdown(plan) => {
-                files.checklist = Some(Source::read(plan, workspace)?);
+                let source = files.checklist.insert(Source::read(plan, workspace)?);
+                // Text pasted from a web page has no-break spaces, which end no Markdown bullet.
+                source.text = source.text.replace('\u{a0}', " ");
             }
             Some(plan) => files.project.push(Source::read(plan, workspace)?),
             None => {}

@@ -32,6 +32,7 @@ fn tags_become_keys_and_ticked_items_are_done() {
 fn the_ways_people_write_an_item_give_one_task() {
     let clean = only("- [ ] **T002** Do it [depends:earlier]");
     for text in [
+        "-\u{a0}[\u{a0}] T002 Do it [depends:earlier]",
         "* [ ] T002 Do it [depends:earlier]",
         "+ [ ] T002: Do it [Depends: earlier ]  ",
         "3. [ ] **T002:** Do it [depends on: `earlier`]",
@@ -65,6 +66,8 @@ fn a_first_word_that_may_be_prose_stays_in_the_prompt() {
     for (text, id, prompt) in [
         ("UTF-8 names work", "UTF-8", "UTF-8 names work"),
         ("AUTH-12: Log in", "AUTH-12", "Log in"),
+        ("**Fix** the login", "Fix", "**Fix** the login"),
+        ("T4 Read [repo: notes](url)", "T4", "Read [repo: notes](url)"),
         ("**api** Add it", "api", "Add it"),
         ("**T3 Add it** now", "T3", "**Add it** now"),
     ] {

@@ -4,7 +4,7 @@ use super::*;
 fn the_starter_loads_with_a_verify_command_that_fits() {
     let package = ("package.json", r#"{"scripts": {"test": "vitest run"}}"#);
     let untested = ("package.json", r#"{"scripts": {"test": "echo no test specified; exit 1"}}"#);
-    let cases: &[(&[(&str, &str)], Option<&str>)] = &[
+    let cases: &[(&[_], _)] = &[
         (&[("Cargo.toml", "[package]"), package], Some("cargo test")),
         (&[("Cargo.toml", "[workspace]")], Some("cargo test --workspace")),
         (&[package], Some("npm test")),
