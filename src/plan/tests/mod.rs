@@ -1,5 +1,6 @@
 mod checklists;
 mod generated;
+mod manual;
 mod scopes;
 mod starters;
 mod toml_plans;
