@@ -1,4 +1,6 @@
 #[allow(dead_code, unused_imports)]
 mod plan;
 
-fn main() {}
+fn main() {
+    iop_overlay::guard::helper();
+}

@@ -1,6 +1,67 @@
 //! The guard: what keeps a task's commands inside its view.
+//!
+//! [`Sandbox::command`] runs this program again as a supervisor, which sets the guard up, starts
+//! the command, and outlives every process that the command starts.
+
+mod choose;
+mod descendants;
+mod environment;
+mod landlock;
+mod namespace;
+mod pnpm;
+mod scratch;
+mod siblings;
+mod supervisor;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
+
+use crate::path::os_text;
+use crate::{Error, Result};
+
+pub use choose::{Choice, choose, choose_with};
+pub use namespace::release;
+pub use siblings::link_siblings;
+pub use supervisor::helper;
+
+/// How many ports each task has. The last one is for its sccache server.
+pub const PORTS: u16 = 20;
+
+/// The supervisor's exit status when it could not set the guard up. The command did not run.
+pub const SETUP_FAILED: i32 = 125;
+
+/// What ties git to one repository: `git rev-parse --local-env-vars`, and what hooks also inherit.
+pub const GIT_VARIABLES: &[&str] = &[
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_CONFIG_COUNT",
+    "GIT_CONFIG_PARAMETERS",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+];
+
+/// The first argument that makes this program the guard's helper.
+const HELPER: &str = "__guard";
+
+/// The running program, even after an upgrade has replaced its file.
+const THIS_PROGRAM: &str = "/proc/self/exe";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -11,3 +72,157 @@ pub enum Guard {
     Landlock,
     Off,
 }
+
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Where a task's command runs. Every path is absolute and free of symlinks.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sandbox {
+    /// As [`choose`] gave it: never `Auto`.
+    pub guard: Guard,
+    /// The workspace's state directory, which the task can read and not write.
+    #[serde(with = "os_text")]
+    pub state: PathBuf,
+    /// Directories in the state that the task cannot see into.
+    #[serde(with = "paths")]
+    pub hidden: Vec<PathBuf>,
+    /// Directories inside `hidden` that stay visible and writable, with their submounts.
+    #[serde(with = "paths")]
+    pub own: Vec<PathBuf>,
+    /// A directory in the view, and a path that shows it in the namespace, in the order of
+    /// mounting. A path inside `hidden` need not exist. Landlock denies these paths instead.
+    #[serde(with = "pairs")]
+    pub shows: Vec<(PathBuf, PathBuf)>,
+    /// A real path to show live and read-only, and its placeholder in the view: a file or a
+    /// directory, as the real one is, in the namespace; else a symlink to the real path.
+    #[serde(with = "pairs")]
+    pub shares: Vec<(PathBuf, PathBuf)>,
+    /// Real paths outside the workspace that the task must not write.
+    #[serde(with = "paths")]
+    pub read_only: Vec<PathBuf>,
+    /// Where the command starts: in the view, or in a path that shows it.
+    #[serde(with = "os_text")]
+    pub cwd: PathBuf,
+    /// Holds the task's `TMPDIR`, build outputs and daemon addresses. Made if it is missing.
+    #[serde(with = "os_text")]
+    pub scratch: PathBuf,
+    /// The first of the task's [`PORTS`] ports.
+    pub port: u16,
+    /// A file that the supervisor holds under a shared `flock` until the last process has ended.
+    /// It waits for the lock, so the caller must not keep an exclusive one.
+    #[serde(with = "optional_path")]
+    pub lease: Option<PathBuf>,
+    /// The command keeps stdin, the terminal and the caller's process group. So Ctrl-C reaches the
+    /// caller too, which has to catch it: the caller's death ends the command.
+    pub interactive: bool,
+}
+
+impl Sandbox {
+    /// The supervisor of `argv`. The caller adds variables and stdio, and spawns it from any thread.
+    ///
+    /// Its exit status is the command's, or 128 plus the signal that ended the command. SIGTERM
+    /// ends the command and gives 143, whatever the command then exits with.
+    pub fn command(&self, argv: &[OsString]) -> Result<Command> {
+        self.command_with(Path::new(THIS_PROGRAM), argv)
+    }
+
+    /// As [`Self::command`], where `program` is the one that calls [`helper`].
+    pub fn command_with(&self, program: &Path, argv: &[OsString]) -> Result<Command> {
+        if argv.is_empty() {
+            return Err(Error::usage("there is no command to run"));
+        }
+        self.check()?;
+        let mut command = helper_command(program, "run");
+        command.arg(std::process::id().to_string()).arg(serde_json::to_string(self)?).args(argv);
+        for name in GIT_VARIABLES {
+            command.env_remove(name);
+        }
+        if !self.interactive {
+            command.stdin(Stdio::null());
+        }
+        Ok(command)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.port.checked_add(PORTS - 1).is_none() {
+            return Err(Error::new(format!("there are no {PORTS} ports from {} on", self.port)));
+        }
+        match self.shows.iter().find(|(_, shown)| self.state.starts_with(shown)) {
+            Some((_, shown)) => Err(Error::usage(format!(
+                "the state directory {} is inside {}",
+                self.state.display(),
+                shown.display()
+            ))
+            .hint("set IOP_STATE_DIR to a directory outside the workspace")),
+            None => Ok(()),
+        }
+    }
+
+    /// `path` by way of the view's own path, if it lies in a path that shows the view.
+    fn in_view(&self, path: &Path) -> Option<PathBuf> {
+        self.shows.iter().rev().find_map(|(view, shown)| rebase(path, shown, view))
+    }
+}
+
+fn helper_command(program: &Path, verb: &str) -> Command {
+    let mut command = Command::new(program);
+    command.arg0("iop-agent").args([HELPER, verb]);
+    command
+}
+
+/// `path` with its leading `from` replaced by `to`.
+fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
+}
+
+fn is_inside(path: &Path, directories: &[PathBuf]) -> bool {
+    directories.iter().any(|directory| path.starts_with(directory))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Exact(#[serde(with = "os_text")] PathBuf);
+
+/// A serde module for a container of paths, by way of the same container of [`Exact`].
+macro_rules! exact_paths {
+    ($name:ident, $plain:ty, $exact:ty, $wrap:expr, $unwrap:expr) => {
+        mod $name {
+            use super::*;
+
+            pub fn serialize<S: serde::Serializer>(all: &$plain, to: S) -> Result<S::Ok, S::Error> {
+                <$exact>::serialize(&$wrap(all.clone()), to)
+            }
+
+            pub fn deserialize<'de, D: serde::Deserializer<'de>>(
+                from: D,
+            ) -> Result<$plain, D::Error> {
+                <$exact>::deserialize(from).map($unwrap)
+            }
+        }
+    };
+}
+
+exact_paths!(
+    paths,
+    Vec<PathBuf>,
+    Vec<Exact>,
+    |all: Vec<_>| all.into_iter().map(Exact).collect(),
+    |all| all.into_iter().map(|path| path.0).collect()
+);
+exact_paths!(
+    pairs,
+    Vec<(PathBuf, PathBuf)>,
+    Vec<(Exact, Exact)>,
+    |all: Vec<_>| all.into_iter().map(|(a, b)| (Exact(a), Exact(b))).collect(),
+    |all| all.into_iter().map(|(a, b)| (a.0, b.0)).collect()
+);
+exact_paths!(
+    optional_path,
+    Option<PathBuf>,
+    Option<Exact>,
+    |path: Option<_>| path.map(Exact),
+    |path| path.map(|path| path.0)
+);

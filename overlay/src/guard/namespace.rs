@@ -1,0 +1,182 @@
+//! The namespace guard: a private mount namespace in which the workspace's path shows the view.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use rustix::fs::CWD;
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
+    mount_change, mount_remount, move_mount, open_tree, unmount,
+};
+use rustix::process::{getegid, geteuid};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+
+use super::{Sandbox, is_inside};
+use crate::path::as_path;
+use crate::{Context, Result, sys};
+
+/// Moves this process, which has one thread, into the task's namespace.
+pub(super) fn enter(sandbox: &Sandbox) -> Result<()> {
+    unshare().map_err(|error| error.hint(fix()))?;
+    if geteuid().is_root() {
+        drop_other_views(sandbox)?;
+    }
+    // Shares come first, so that each copy of the view takes them along.
+    for (real, placeholder) in &sandbox.shares {
+        let shared = Tree::copy(real).and_then(|tree| tree.read_only()?.attach(placeholder));
+        shared.map_err(|error| error.hint("restore that path, or take it out of `share`"))?;
+    }
+    let own = sandbox.own.iter().map(|own| (own, own));
+    let shows = sandbox.shows.iter().map(|(view, shown)| (view, shown));
+    let writable = own.chain(shows).map(|(from, to)| Ok((Tree::copy(from)?, to)));
+    let writable = writable.collect::<Result<Vec<_>>>()?;
+
+    for path in sandbox.read_only.iter().chain([&sandbox.state]) {
+        Tree::copy(path)?.read_only()?.attach(path)?;
+    }
+    sandbox.hidden.iter().try_for_each(|hidden| cover(hidden))?;
+    for (tree, path) in writable {
+        if is_inside(path, &sandbox.hidden) {
+            fs::create_dir_all(path).at("create", path)?;
+        }
+        tree.attach(path)?;
+    }
+    sandbox.hidden.iter().try_for_each(|hidden| seal(hidden))?;
+    drop_capabilities()
+}
+
+/// Makes each kind of call that [`enter`] makes, on a directory that every machine has.
+pub(super) fn trial() -> Result<()> {
+    let path = Path::new("/proc");
+    unshare()?;
+    Tree::copy(path)?.read_only()?.attach(path)?;
+    cover(path)?;
+    seal(path)?;
+    drop_capabilities()
+}
+
+/// Takes a view that was just unmounted out of every task's namespace, by removing its mount point.
+/// **Call this after each unmount, before waiting for the server to exit.**
+///
+/// A namespace starts with a copy of every mount, and an ordinary user cannot unmount those. The
+/// host's unmount reaches them only where mounts are shared, as under systemd and not in Docker.
+/// Removing the mount point detaches them everywhere.
+pub fn release(mount_point: &Path) -> Result<()> {
+    match fs::remove_dir(mount_point) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.at("remove", mount_point),
+    }
+}
+
+/// What to change on this machine so that it allows the namespace.
+pub(super) fn fix() -> &'static str {
+    let is = |setting: &str, value: &str| {
+        fs::read_to_string(Path::new("/proc/sys").join(setting)).is_ok_and(|it| it.trim() == value)
+    };
+    if is("user/max_user_namespaces", "0") || is("user/max_mnt_namespaces", "0") {
+        "raise the sysctls user.max_user_namespaces and user.max_mnt_namespaces above 0"
+    } else if geteuid().is_root() || ["/.dockerenv", "/run/.containerenv"].iter().any(exists) {
+        "start the container with `--cap-add SYS_ADMIN --security-opt apparmor=unconfined`; \
+         the guard needs Linux 5.12"
+    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "AppArmor restricts user namespaces: copy packaging/apparmor/iop-agent to /etc/apparmor.d \
+         and run `sudo apparmor_parser -r /etc/apparmor.d/iop-agent`"
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+    } else {
+        "run iop-agent on Linux 5.12 or later, outside any chroot or sandbox that denies namespaces"
+    }
+}
+
+fn exists(path: impl AsRef<Path>) -> bool {
+    path.as_ref().exists()
+}
+
+/// Root gets no user namespace: in one, it would lose its powers over other users' files.
+fn unshare() -> Result<()> {
+    let (uid, gid) = (geteuid(), getegid());
+    sys::unshare_mounts(!uid.is_root()).context(|| "cannot make a namespace")?;
+    if !uid.is_root() {
+        let same = |id: u32| format!("{id} {id} 1");
+        for (path, text) in [
+            ("/proc/self/setgroups", "deny".into()),
+            ("/proc/self/uid_map", same(uid.as_raw())),
+            ("/proc/self/gid_map", same(gid.as_raw())),
+        ] {
+            fs::write(path, text).at("write", path)?;
+        }
+    }
+    // The host's mounts and unmounts still arrive; ours never leave.
+    mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+        .context(|| "cannot change mounts in a new namespace")
+}
+
+fn drop_capabilities() -> Result<()> {
+    if geteuid().is_root() {
+        return Ok(());
+    }
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .context(|| "cannot drop capabilities")
+}
+
+/// Unmounts this namespace's copies of other tasks' views, which would keep their servers alive.
+fn drop_other_views(sandbox: &Sandbox) -> Result<()> {
+    let table = "/proc/self/mountinfo";
+    for point in fs::read(table).at("read", table)?.lines().filter_map(mount_point) {
+        let holds_own = || sandbox.own.iter().any(|own| own.starts_with(&point));
+        if is_inside(&point, &sandbox.hidden) && !is_inside(&point, &sandbox.own) && !holds_own() {
+            // One that is locked, as under a rootless container, is left to `release`.
+            let _ = unmount(&point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+        }
+    }
+    Ok(())
+}
+
+/// The fifth field of a line of `mountinfo`, whose octal escapes are also git's.
+fn mount_point(line: &[u8]) -> Option<PathBuf> {
+    let field = line.split_str(" ").nth(4)?.replace("\"", "\\\"");
+    let quoted = [b"\"", &field[..], b"\""].concat();
+    let (path, _) = gix::quote::ansi_c::undo(quoted.as_bstr()).ok()?;
+    Some(as_path(&path).into())
+}
+
+const COVER: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+/// Puts an empty directory over `path`.
+fn cover(path: &Path) -> Result<()> {
+    mount("iop-agent", path, "tmpfs", COVER, c"mode=0700").at("hide", path)
+}
+
+/// Makes a cover read-only, so that a write to it fails instead of vanishing.
+fn seal(path: &Path) -> Result<()> {
+    mount_remount(path, COVER | MountFlags::BIND | MountFlags::RDONLY, "").at("hide", path)
+}
+
+/// A copy of a path's mounts that is attached nowhere yet, so covering the path does not lose it.
+struct Tree<'a> {
+    mounts: OwnedFd,
+    source: &'a Path,
+}
+
+impl<'a> Tree<'a> {
+    fn copy(source: &'a Path) -> Result<Self> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
+        Ok(Self { mounts: open_tree(CWD, source, flags).at("bind", source)?, source })
+    }
+
+    fn read_only(self) -> Result<Self> {
+        sys::make_mounts_read_only(self.mounts.as_fd()).at("write-protect", self.source)?;
+        Ok(self)
+    }
+
+    fn attach(self, at: &Path) -> Result<()> {
+        move_mount(&self.mounts, "", CWD, at, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+            .context(|| format!("cannot show {} at {}", self.source.display(), at.display()))
+    }
+}

@@ -1,0 +1,73 @@
+//! Keeps pnpm's store out of the view.
+//!
+//! Unless it is told where its store is, pnpm starts a new one on each device that it cannot
+//! hard-link to from its home, and a view is such a device.
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::Sandbox;
+
+/// The setting's names up to pnpm 10, and from 11 on.
+const STORE_DIR: [&str; 2] = ["npm_config_store_dir", "pnpm_config_store_dir"];
+
+pub(super) fn keep_store_outside(sandbox: &Sandbox, cwd: &Path, command: &mut Command) {
+    let in_view = |path: &&Path| sandbox.shows.iter().any(|(view, _)| path.starts_with(view));
+    let locked = cwd.ancestors().take_while(in_view).find(|it| it.join("pnpm-lock.yaml").exists());
+    // npm warns of the variable, so it is set only where pnpm may run.
+    if locked.is_none() && !is_installed() {
+        return;
+    }
+    let project = locked.unwrap_or(cwd);
+    if is_configured(project) {
+        return;
+    }
+    if let Some(store) = store_in_use(project).or_else(default_store) {
+        command.envs(STORE_DIR.map(|name| (name, &store)));
+    }
+}
+
+fn is_installed() -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|it| it.join("pnpm").exists())
+}
+
+/// Whether the user names a store, which a variable of ours would override.
+fn is_configured(project: &Path) -> bool {
+    let config = directory("XDG_CONFIG_HOME", ".config").unwrap_or_default();
+    let files = [
+        project.join(".npmrc"),
+        project.join("pnpm-workspace.yaml"),
+        env::home_dir().unwrap_or_default().join(".npmrc"),
+        config.join("pnpm/rc"),
+        config.join("pnpm/config.yaml"),
+    ];
+    env::vars_os().any(|(name, _)| STORE_DIR.iter().any(|it| name.eq_ignore_ascii_case(it)))
+        || files.iter().filter_map(|file| fs::read_to_string(file).ok()).any(|text| {
+            text.lines().any(|line| line.starts_with("store-dir") || line.starts_with("storeDir"))
+        })
+}
+
+/// The store that `node_modules` came from. With any other, pnpm wants to start afresh.
+fn store_in_use(project: &Path) -> Option<PathBuf> {
+    // The file is YAML, which newer releases write as JSON.
+    let record = fs::read_to_string(project.join("node_modules/.modules.yaml")).ok()?;
+    let is_quoting = |it: char| matches!(it, ' ' | '"' | '\'' | ',' | ':');
+    let value = record.lines().find_map(|it| it.trim_matches(is_quoting).strip_prefix("storeDir"));
+    let versioned = Path::new(value?.trim_matches(is_quoting));
+    versioned.parent().filter(|store| store.is_absolute() && store.is_dir()).map(Into::into)
+}
+
+fn default_store() -> Option<PathBuf> {
+    let home = env::var_os("PNPM_HOME").map(PathBuf::from);
+    Some(
+        home.or_else(|| Some(directory("XDG_DATA_HOME", ".local/share")?.join("pnpm")))?
+            .join("store"),
+    )
+}
+
+fn directory(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let set = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    set.or_else(|| Some(env::home_dir()?.join(in_home)))
+}

@@ -1,0 +1,61 @@
+//! A short name for a task's scratch directory, because a unix socket's path has 108 bytes at most.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::process::geteuid;
+
+use crate::path::as_bytes;
+
+/// A path of up to this many bytes leaves room enough for sockets.
+const SHORT: usize = 32;
+
+/// Sixteen characters that stand for the task, on the whole machine.
+pub(super) fn key(scratch: &Path) -> String {
+    blake3::hash(as_bytes(scratch)).to_hex()[..16].into()
+}
+
+/// A path to `scratch` that is the same for each command of the task and works outside the guard
+/// too. It is `scratch` itself if that is short, or if `/tmp` has no safe place for a link.
+pub(super) fn short_name(scratch: &Path) -> PathBuf {
+    let link = (as_bytes(scratch).len() > SHORT).then(|| link(scratch).ok());
+    link.flatten().unwrap_or_else(|| scratch.into())
+}
+
+fn link(scratch: &Path) -> io::Result<PathBuf> {
+    let links = private_directory()?;
+    let link = links.join(key(scratch));
+    // A relative link still resolves while a nested sandbox builds its new root.
+    let up = links.iter().skip(1).map(|_| "..".as_ref());
+    let target: PathBuf = up.chain(scratch.iter().skip(1)).collect();
+    match symlink(&target, &link) {
+        Ok(()) => sweep(&links),
+        Err(_) if fs::read_link(&link)? == target => {}
+        Err(error) => return Err(error),
+    }
+    Ok(link)
+}
+
+fn private_directory() -> io::Result<PathBuf> {
+    let uid = geteuid().as_raw();
+    let path = fs::canonicalize("/tmp")?.join(format!("iop-{uid}"));
+    // Whether it was made now or earlier, the check decides.
+    let _ = DirBuilder::new().mode(0o700).create(&path);
+    let found = fs::symlink_metadata(&path)?;
+    let private = found.is_dir() && found.uid() == uid && found.mode() & 0o077 == 0;
+    if private { Ok(path) } else { Err(ErrorKind::PermissionDenied.into()) }
+}
+
+/// Removes the links of tasks that are gone. Inside a task, others are hidden and only seem so.
+fn sweep(links: &Path) {
+    if std::env::var_os("IOP_PORT").is_some() {
+        return;
+    }
+    for entry in fs::read_dir(links).into_iter().flatten().flatten() {
+        if matches!(entry.path().try_exists(), Ok(false)) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
