@@ -1,10 +1,11 @@
 //! Three-way merge, with git's `ort` as the reference.
 //!
 //! `overlap` finds the operations that can affect each other. Only those become git trees
-//! (`objects`) for gix to merge, under the repository's settings (`settings`, `convert`). `outcome`
-//! turns the merged tree back into operations and conflicts.
+//! (`objects`) for gix to merge (`engine`), under the repository's settings (`settings`,
+//! `convert`). `outcome` turns the merged tree back into operations and conflicts.
 
 mod convert;
+mod engine;
 mod line_ends;
 mod markers;
 mod objects;
@@ -77,7 +78,7 @@ impl Merge<'_> {
         let settings = Settings::read(self, &overlap)?;
         let objects = Objects::new(self, settings.converter(self)?);
         let trees = objects.trees(&overlap)?;
-        let (result, records) = settings.merge(self, &objects, trees)?;
+        let (result, records) = settings.engine(self)?.run(&objects, trees)?;
         outcome::collect(self, &overlap, &objects, [trees[1], result], &records)
     }
 

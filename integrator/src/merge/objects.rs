@@ -2,7 +2,7 @@
 //! nothing is read until gix asks for it.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bstr::{BStr, BString, ByteSlice};
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use iop_overlay::{Error, Hash, Kind, Operation, Result, Version};
 
 use super::Merge;
 use super::convert::Converter;
-use super::overlap::{Overlap, covers, under};
+use super::overlap::{Overlap, at, covers, under};
 
 /// Ids of this kind are as long as a [`Hash`]. The repository's own kind plays no part.
 pub const ID_KIND: gix::hash::Kind = gix::hash::Kind::Sha256;
@@ -39,7 +39,7 @@ pub struct Objects<'a> {
     merge: &'a Merge<'a>,
     pub converter: RefCell<Converter>,
     objects: RefCell<HashMap<ObjectId, Object<'a>>>,
-    /// Files in git's form, so that each is converted once.
+    /// The files that differ in git's form, so that a filter runs once for each.
     converted: RefCell<HashMap<ObjectId, Bytes>>,
     /// The cause of a failure that passed through gix.
     failure: RefCell<Option<Error>>,
@@ -78,27 +78,24 @@ impl<'a> Objects<'a> {
             group.insert(filename, [Some((mode, oid)); 3]);
         }
         let skip = dir.len() + usize::from(!dir.is_empty());
-        let mut touched = Vec::new();
+        let mut touched = BTreeSet::new();
         for (side, operations) in sides.into_iter().enumerate() {
             for operation in operations {
                 let (path, name) = (operation.at.path.as_bstr(), &operation.at.path[skip..]);
                 if let Some((name, _)) = name.split_once_str("/") {
-                    touched.push(name);
+                    touched.insert(name);
                     continue;
                 }
                 let wanted = operation.new.is_some() || overlap.follows(side, path);
                 let old = operation.old.map(|it| self.add_file(path, it, wanted)).transpose()?;
                 let entries = files.entry(name.into()).or_default();
-                if side == 0 || super::overlap::at(sides[0], path).is_none() {
+                if side == 0 || at(sides[0], path).is_none() {
                     *entries = [old; 3];
                 }
                 entries[side + 1] =
                     operation.new.map(|it| self.add_file(path, it, true)).transpose()?;
             }
         }
-        touched.dedup();
-        touched.sort_unstable();
-        touched.dedup();
         for name in touched {
             let path = join(dir, name);
             let ids = self.build(overlap, &path, sides.map(|side| under(side, &path)))?;
@@ -206,10 +203,15 @@ impl<'a> Objects<'a> {
             }
             Some(Object::Merged(bytes)) => bytes,
             Some(Object::File { wanted: false, .. }) => Bytes::new(),
-            Some(Object::File { hash, path, .. }) => self.to_git(hash, path)?,
+            Some(Object::File { hash, path, .. }) => {
+                let bytes = self.to_git(hash, path)?;
+                if Hash::of(&bytes) != hash {
+                    self.converted.borrow_mut().insert(id.into(), bytes.clone());
+                }
+                bytes
+            }
             None => self.merge.contents.content(self.hash(id).unwrap_or_default())?,
         };
-        self.converted.borrow_mut().insert(id.into(), bytes.clone());
         Ok((objs::Kind::Blob, bytes))
     }
 

@@ -7,15 +7,18 @@ use bytes::Bytes;
 use gix::ObjectId;
 use gix::diff::tree_with_rewrites::Change;
 use gix::merge::blob;
-use gix::merge::tree::{Conflict as Record, ResolutionFailure as Failure, TreatAsUnresolved};
+use gix::merge::tree::ResolutionFailure as Failure;
 use gix::objs::FindExt;
 use gix::objs::tree::EntryMode;
 use iop_overlay::path::{join, split};
 use iop_overlay::{Hash, Kind, Operation, RepoPath, Result, Version};
 
+use super::engine::{Record, inputs, is_unresolved};
 use super::objects::{ID_KIND, Objects};
 use super::overlap::{Overlap, at, under};
 use super::{Conflict, Merge, Merged, markers};
+
+const NAME_MAX: usize = 255;
 
 type File = (EntryMode, ObjectId);
 
@@ -27,6 +30,8 @@ struct Outcome<'a> {
     contents: HashMap<Hash, Bytes>,
     /// Where each content merge went, and whether it could be written there.
     placed: HashMap<ObjectId, (BString, bool)>,
+    /// The paths given instead of those whose names are too long.
+    shortened: HashMap<BString, BString>,
 }
 
 /// `trees` are ours and the result.
@@ -39,13 +44,21 @@ pub fn collect<'a>(
 ) -> Result<Merged> {
     let apart = merge.theirs.iter().filter(|it| at(&overlap.sides[1], &it.at.path).is_none());
     let result = apart.map(|it| (it.at.path.clone(), it.new)).collect();
-    let mut outcome =
-        Outcome { merge, objects, result, contents: HashMap::new(), placed: HashMap::new() };
+    let (contents, placed, shortened) = Default::default();
+    let mut outcome = Outcome { merge, objects, result, contents, placed, shortened };
     let by_content = |record| Some((Record::content_merge(record)?.merged_blob_id, record));
     let merges: HashMap<_, _> = records.iter().filter_map(by_content).collect();
     let mut changed = BTreeMap::new();
     diff(objects, b"", trees, &mut changed)?;
-    for (path, file) in changed {
+    // gix adds a label to the name of a file that is in the way, which can make it too long.
+    let too_long: Vec<_> = changed.extract_if(.., |it, _| split(it).1.len() > NAME_MAX).collect();
+    for (mut path, file) in changed.into_iter().chain(too_long) {
+        if let (dir, name) = split(&path)
+            && name.len() > NAME_MAX
+        {
+            let short = outcome.free_path(dir, name)?;
+            outcome.shortened.insert(std::mem::replace(&mut path, short.clone()), short);
+        }
         let version = file.map(|it| outcome.place(&path, it, merges.get(&it.1).copied()));
         outcome.result.insert(path, version.transpose()?);
     }
@@ -110,7 +123,11 @@ impl Outcome<'_> {
             None => converter.to_work_tree(path, merged, &inputs, conflicted)?,
         };
         self.placed.insert(id, (path.into(), content.is_some()));
-        let content = content.unwrap_or_else(|| inputs[1].clone());
+        let content = match (content, self.merge.our_version(path)?) {
+            (Some(content), _) => content,
+            (None, Some(ours)) => self.merge.contents.content(ours.hash)?,
+            (None, None) => inputs[1].clone(),
+        };
         let version = Version::of(kind, &content);
         self.contents.insert(version.hash, content);
         Ok(version)
@@ -122,7 +139,7 @@ impl Outcome<'_> {
             Some((path, written)) => (path.clone(), *written),
             None => (record.theirs.location().into(), true),
         };
-        if written && !record.is_unresolved(TreatAsUnresolved::git()) {
+        if written && !is_unresolved(record) {
             return Ok(None);
         }
         let mut paths = paths(record);
@@ -136,6 +153,8 @@ impl Outcome<'_> {
             paths.insert(aside);
         }
         paths.insert(place);
+        let paths: BTreeSet<_> =
+            paths.iter().map(|it| self.shortened.get(it).unwrap_or(it)).collect();
         let paths = paths.iter().map(|path| RepoPath::new(self.merge.repository, path)).collect();
         Ok(Some(Conflict { paths, reason, hunks }))
     }
@@ -180,7 +199,7 @@ impl Outcome<'_> {
 
     fn free_path(&self, dir: &[u8], name: &[u8]) -> Result<BString> {
         let Merge { base, ours, .. } = self.merge;
-        let stem = join(dir, &name[..name.len().min(240)]);
+        let stem = join(dir, &name[..name.len().min(NAME_MAX - 15)]);
         let mut path = stem.clone();
         for number in 0.. {
             let inside: BString = [&path[..], b"/"].concat().into();
@@ -225,21 +244,6 @@ fn kind(mode: EntryMode) -> Kind {
 
 fn has_content_conflict(record: &Record) -> bool {
     record.content_merge().is_some_and(|it| it.resolution == blob::Resolution::Conflict)
-}
-
-/// The base, ours and theirs of a content merge.
-fn inputs(record: &Record) -> [Option<ObjectId>; 3] {
-    let before = |change: &Change| match change {
-        Change::Modification { previous_id: id, .. } | Change::Rewrite { source_id: id, .. } => {
-            Some(*id)
-        }
-        _ => None,
-    };
-    let after = |change: &Change| {
-        let (mode, id) = change.entry_mode_and_id();
-        mode.is_no_tree().then(|| id.into())
-    };
-    [before(&record.ours), after(&record.ours), after(&record.theirs)]
 }
 
 fn verb(change: &Change) -> &'static str {

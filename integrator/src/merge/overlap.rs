@@ -66,13 +66,27 @@ impl<'a> Overlap<'a> {
     }
 }
 
-/// The common operations, and if one of them deletes, all that may be half of a rename.
+/// The common operations, and if one of them deletes, all that bear on where that file went.
 fn with_renames<'a>(side: &'a [Operation], common: &[&'a Operation]) -> Vec<&'a Operation> {
-    if common.iter().all(|operation| operation.new.is_some()) {
+    let name = |operation: &'a Operation| split(&operation.at.path).1;
+    let sought: HashSet<_> =
+        common.iter().filter(|it| it.new.is_none()).map(|it| name(it)).collect();
+    if sought.is_empty() {
         return common.to_vec();
     }
-    let matters =
-        |it: &&Operation| it.old.is_none() || it.new.is_none() || at(common, &it.at.path).is_some();
+    let added: HashSet<_> =
+        side.iter().filter(|it| it.old.is_none()).filter_map(|it| Some(it.new?.hash)).collect();
+    let makes_room = |path: &[u8]| {
+        !under(side, path).is_empty() || parents(path).any(|dir| at(side, dir).is_some())
+    };
+    let matters = |it: &&'a Operation| match (it.old, it.new) {
+        _ if at(common, &it.at.path).is_some() => true,
+        // Another deleted file may claim an addition by equal content, or dispute it by name.
+        (Some(old), None) => {
+            added.contains(&old.hash) || sought.contains(name(it)) || makes_room(&it.at.path)
+        }
+        (old, _) => old.is_none(),
+    };
     side.iter().filter(matters).collect()
 }
 

@@ -1,5 +1,4 @@
-//! The repository's git settings, and gix's merge set up by them. No ref, index or object of the
-//! repository is read.
+//! The repository's git settings. Its index and objects are not read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -11,14 +10,15 @@ use gix::filter::plumbing as filter;
 use gix::merge::blob::{self, builtin_driver::text::Labels};
 use gix::merge::plumbing::tree;
 use gix::worktree::stack::{State, state::Attributes, state::attributes::Source};
-use gix::{ObjectId, glob::pattern::Case, worktree::Stack};
+use gix::{glob::pattern::Case, worktree::Stack};
 use iop_overlay::path::{as_bytes, as_path, join};
 use iop_overlay::{Context, Kind, Result};
 use tempfile::TempDir;
 
 use super::Merge;
 use super::convert::Converter;
-use super::objects::{ID_KIND, Objects};
+use super::engine::Engine;
+use super::objects::ID_KIND;
 use super::overlap::{Overlap, parents};
 
 /// Git's default for `merge.renameLimit`.
@@ -48,14 +48,7 @@ impl Settings {
         Ok(Converter::new(options, self.git.object_hash(), self.attributes.clone()))
     }
 
-    /// Merges the trees of the base, ours and theirs. Gives the result, and a record of each
-    /// conflict and content merge.
-    pub fn merge(
-        &self,
-        merge: &Merge,
-        objects: &Objects,
-        [base, ours, theirs]: [ObjectId; 3],
-    ) -> Result<(ObjectId, Vec<tree::Conflict>)> {
+    pub fn engine<'a>(&self, merge: &Merge<'a>) -> Result<Engine<'a>> {
         let drivers = self.drivers(merge.root);
         let scratch = (!drivers.is_empty()).then(scratch).transpose()?;
         let mut options = self.options()?;
@@ -64,7 +57,7 @@ impl Settings {
             ..Default::default()
         };
         let default_driver = self.git.config_snapshot().string("merge.default");
-        let mut blobs = blob::Platform::new(
+        let blobs = blob::Platform::new(
             blob::Pipeline::new(Default::default(), no_filter(), Default::default()),
             blob::pipeline::Mode::ToGit,
             self.attributes.clone(),
@@ -76,29 +69,7 @@ impl Settings {
             current: Some(merge.labels.0.into()),
             other: Some(merge.labels.1.into()),
         };
-        let outcome = gix::merge::plumbing::tree(
-            &base,
-            &ours,
-            &theirs,
-            labels,
-            objects,
-            |content| Ok(objects.add_merged(content)),
-            &mut Default::default(),
-            &mut similarity(merge.root),
-            &mut blobs,
-            Default::default(),
-            options,
-        );
-        let mut outcome = objects.explain(outcome)?;
-        let result = outcome.tree.write(|tree| objects.add_tree(tree).map_err(objects.keep()));
-        let unresolved = tree::TreatAsUnresolved::git();
-        if outcome.has_unresolved_conflicts(unresolved)
-            && !outcome.conflicts.iter().any(|it| it.is_unresolved(unresolved))
-        {
-            return Err(iop_overlay::Error::new("the merge has a conflict that names no path")
-                .hint("apply the task's diff by hand, and report this as a bug"));
-        }
-        Ok((objects.explain(result)?, outcome.conflicts))
+        Ok(Engine { options, labels, blobs, similarity: similarity(merge.root), _scratch: scratch })
     }
 
     fn options(&self) -> Result<tree::Options> {
@@ -127,8 +98,8 @@ impl Settings {
         let driver = |(name, command): (BString, Option<BString>)| {
             // Git refuses a driver that has no command. It must not pass as a clean merge.
             let command = command.filter(|it| !it.is_empty()).unwrap_or("exit 1".into());
-            // Our own stdout carries results.
-            let command = [b"exec >&2; ", &command.replace("%%", "%")[..]].concat();
+            // Our own stdout carries results. A driver that crashes leaves a conflict.
+            let command = [b"(", &command.replace("%%", "%")[..], b"\n) >&2 || exit 1"].concat();
             blob::Driver { name, command: in_root(root, &command), ..Default::default() }
         };
         commands.into_iter().map(driver).collect()
