@@ -84,7 +84,8 @@ impl fmt::Display for Guard {
 pub struct Sandbox {
     /// As [`choose`] gave it: never `Auto`.
     pub guard: Guard,
-    /// The workspace's state directory, which the task can read and not write.
+    /// The workspace's state directory, which the task can read and not write. SQLite reads a WAL
+    /// database there only if its `-wal` and `-shm` files exist, so writers must leave them.
     #[serde(with = "os_text")]
     pub state: PathBuf,
     /// Directories in the state that the task cannot see into.

@@ -127,8 +127,9 @@ fn drop_capabilities() -> Result<()> {
 fn drop_other_views(sandbox: &Sandbox) -> Result<()> {
     let table = "/proc/self/mountinfo";
     for point in fs::read(table).at("read", table)?.lines().filter_map(mount_point) {
-        let holds_own = || sandbox.own.iter().any(|own| own.starts_with(&point));
-        if is_inside(&point, &sandbox.hidden) && !is_inside(&point, &sandbox.own) && !holds_own() {
+        let mut kept = sandbox.own.iter().chain(sandbox.shows.iter().map(|(view, _)| view));
+        let needed = kept.any(|kept| kept.starts_with(&point) || point.starts_with(kept));
+        if is_inside(&point, &sandbox.hidden) && !needed {
             // One that is locked, as under a rootless container, is left to `release`.
             let _ = unmount(&point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
         }

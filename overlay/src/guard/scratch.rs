@@ -50,7 +50,7 @@ fn private_directory() -> io::Result<PathBuf> {
 
 /// Removes the links of tasks that are gone. Inside a task, others are hidden and only seem so.
 fn sweep(links: &Path) {
-    if std::env::var_os("IOP_PORT").is_some() {
+    if std::env::temp_dir().starts_with(links) {
         return;
     }
     for entry in fs::read_dir(links).into_iter().flatten().flatten() {

@@ -1,6 +1,6 @@
 //! The supervisor: sets the guard up, runs the command, and ends all that the command started.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
@@ -65,7 +65,7 @@ fn fail(error: Error, status: i32) -> i32 {
     status
 }
 
-fn run(caller: &OsStr, sandbox: &OsString, command: &mut Command) -> Result<i32> {
+fn run(caller: &OsStr, sandbox: &OsStr, command: &mut Command) -> Result<i32> {
     let sandbox: Sandbox = serde_json::from_slice(sandbox.as_encoded_bytes())?;
     let _ = rustix::thread::set_name(c"iop-supervisor");
     if !sandbox.interactive {
