@@ -8,6 +8,7 @@ mod descendants;
 mod environment;
 mod landlock;
 mod namespace;
+mod paths;
 mod pnpm;
 mod scratch;
 mod siblings;
@@ -21,7 +22,6 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use crate::path::os_text;
 use crate::{Error, Result};
 
 pub use choose::{Choice, choose, choose_with};
@@ -86,7 +86,7 @@ pub struct Sandbox {
     pub guard: Guard,
     /// The workspace's state directory, which the task can read and not write. SQLite reads a WAL
     /// database there only if its `-wal` and `-shm` files exist, so writers must leave them.
-    #[serde(with = "os_text")]
+    #[serde(with = "paths")]
     pub state: PathBuf,
     /// Directories in the state that the task cannot see into.
     #[serde(with = "paths")]
@@ -96,26 +96,26 @@ pub struct Sandbox {
     pub own: Vec<PathBuf>,
     /// A directory in the view, and a path that shows it in the namespace, in the order of
     /// mounting. A path inside `hidden` need not exist. Landlock denies these paths instead.
-    #[serde(with = "pairs")]
+    #[serde(with = "paths")]
     pub shows: Vec<(PathBuf, PathBuf)>,
     /// A real path to show live and read-only, and its placeholder in the view: a file or a
     /// directory, as the real one is, in the namespace; else a symlink to the real path.
-    #[serde(with = "pairs")]
+    #[serde(with = "paths")]
     pub shares: Vec<(PathBuf, PathBuf)>,
     /// Real paths outside the workspace that the task must not write.
     #[serde(with = "paths")]
     pub read_only: Vec<PathBuf>,
     /// Where the command starts: in the view, or in a path that shows it.
-    #[serde(with = "os_text")]
+    #[serde(with = "paths")]
     pub cwd: PathBuf,
     /// Holds the task's `TMPDIR`, build outputs and daemon addresses. Made if it is missing.
-    #[serde(with = "os_text")]
+    #[serde(with = "paths")]
     pub scratch: PathBuf,
     /// The first of the task's [`PORTS`] ports.
     pub port: u16,
     /// A file that the supervisor holds under a shared `flock` until the last process has ended.
     /// It waits for the lock, so the caller must not keep an exclusive one.
-    #[serde(with = "optional_path")]
+    #[serde(with = "paths")]
     pub lease: Option<PathBuf>,
     /// The command keeps stdin, the terminal and the caller's process group. So Ctrl-C reaches the
     /// caller too, which has to catch it: the caller's death ends the command.
@@ -183,47 +183,3 @@ fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
 fn is_inside(path: &Path, directories: &[PathBuf]) -> bool {
     directories.iter().any(|directory| path.starts_with(directory))
 }
-
-#[derive(Serialize, Deserialize)]
-struct Exact(#[serde(with = "os_text")] PathBuf);
-
-/// A serde module for a container of paths, by way of the same container of [`Exact`].
-macro_rules! exact_paths {
-    ($name:ident, $plain:ty, $exact:ty, $wrap:expr, $unwrap:expr) => {
-        mod $name {
-            use super::*;
-
-            pub fn serialize<S: serde::Serializer>(all: &$plain, to: S) -> Result<S::Ok, S::Error> {
-                <$exact>::serialize(&$wrap(all.clone()), to)
-            }
-
-            pub fn deserialize<'de, D: serde::Deserializer<'de>>(
-                from: D,
-            ) -> Result<$plain, D::Error> {
-                <$exact>::deserialize(from).map($unwrap)
-            }
-        }
-    };
-}
-
-exact_paths!(
-    paths,
-    Vec<PathBuf>,
-    Vec<Exact>,
-    |all: Vec<_>| all.into_iter().map(Exact).collect(),
-    |all| all.into_iter().map(|path| path.0).collect()
-);
-exact_paths!(
-    pairs,
-    Vec<(PathBuf, PathBuf)>,
-    Vec<(Exact, Exact)>,
-    |all: Vec<_>| all.into_iter().map(|(a, b)| (Exact(a), Exact(b))).collect(),
-    |all| all.into_iter().map(|(a, b)| (a.0, b.0)).collect()
-);
-exact_paths!(
-    optional_path,
-    Option<PathBuf>,
-    Option<Exact>,
-    |path: Option<_>| path.map(Exact),
-    |path| path.map(|path| path.0)
-);

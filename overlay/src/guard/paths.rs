@@ -1,0 +1,66 @@
+//! Serde for containers of paths, each path spelled as [`os_text`] does.
+
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::path::os_text;
+
+pub(super) fn serialize<T: Paths, S: Serializer>(paths: &T, to: S) -> Result<S::Ok, S::Error> {
+    paths.to_text().serialize(to)
+}
+
+pub(super) fn deserialize<'de, T: Paths, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+    T::Text::deserialize(from).map(T::from_text)
+}
+
+pub(super) trait Paths {
+    /// The same container, of [`Exact`] paths.
+    type Text: Serialize + DeserializeOwned;
+    fn to_text(&self) -> Self::Text;
+    fn from_text(text: Self::Text) -> Self;
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Exact(#[serde(with = "os_text")] PathBuf);
+
+impl Paths for PathBuf {
+    type Text = Exact;
+    fn to_text(&self) -> Exact {
+        Exact(self.clone())
+    }
+    fn from_text(text: Exact) -> Self {
+        text.0
+    }
+}
+
+impl<T: Paths> Paths for (T, T) {
+    type Text = (T::Text, T::Text);
+    fn to_text(&self) -> Self::Text {
+        (self.0.to_text(), self.1.to_text())
+    }
+    fn from_text(text: Self::Text) -> Self {
+        (T::from_text(text.0), T::from_text(text.1))
+    }
+}
+
+impl<T: Paths> Paths for Vec<T> {
+    type Text = Vec<T::Text>;
+    fn to_text(&self) -> Self::Text {
+        self.iter().map(T::to_text).collect()
+    }
+    fn from_text(text: Self::Text) -> Self {
+        text.into_iter().map(T::from_text).collect()
+    }
+}
+
+impl<T: Paths> Paths for Option<T> {
+    type Text = Option<T::Text>;
+    fn to_text(&self) -> Self::Text {
+        self.as_ref().map(T::to_text)
+    }
+    fn from_text(text: Self::Text) -> Self {
+        text.map(T::from_text)
+    }
+}
