@@ -117,7 +117,6 @@ fn read_back(site: &Site) -> Result<(), Obstacle> {
 
 /// After `landed`: removes what was displaced, and the directories that deletions emptied.
 pub fn clear_up(site: &Site, journal: &Journal) -> Result<Landing> {
-    let mut left = Vec::new();
     for slot in site.slots() {
         let clear = || {
             if slot.entry.operation.old.is_some() {
@@ -125,8 +124,7 @@ pub fn clear_up(site: &Site, journal: &Journal) -> Result<Landing> {
             }
             Result::<_>::Ok(slot.remove_aside()?)
         };
-        let aside = clear().context(|| format!("cannot clear up {}", slot.entry.operation.at))?;
-        left.extend(aside.map(|path| (slot.index, path)));
+        clear().context(|| format!("cannot clear up {}", slot.entry.operation.at))?;
     }
     for slot in site.slots().filter(|slot| slot.entry.operation.new.is_none()) {
         // As git does, keep the directory that the user's shell and this process are in.
@@ -134,9 +132,6 @@ pub fn clear_up(site: &Site, journal: &Journal) -> Result<Landing> {
         slot.remove_dirs(ancestors(slot.entry.path()).take_while(may_go));
     }
     let mut landing = Landing::new(site, &journal.state)?;
-    for (index, path) in left {
-        landing.items[index].saved.push(path);
-    }
     site.steps.before("sync directories");
     let (directories, trees) = (Directories::of(&site.header.entries), site.trees.clone());
     landing.flushing = Some(std::thread::Builder::new().spawn(move || directories.flush(&trees))?);

@@ -92,7 +92,7 @@ impl Steps<'_> {
 
     pub fn recover(self, dir: &Path) -> Result<Option<Landing>> {
         let Some((header, journal)) = Journal::open(dir, self)? else { return Ok(None) };
-        let site = Site::new(dir, &header, Trees::open(&header.roots())?, self);
+        let site = Site::reopen(dir, &header, self)?;
         let landing = match journal.state.end {
             Some(journal::End::Landed) => apply::clear_up(&site, &journal),
             Some(journal::End::RolledBack(_)) => Landing::new(&site, &journal.state),
@@ -110,7 +110,7 @@ impl Steps<'_> {
         let index = header.entries.iter().position(|entry| entry.operation.at == *at);
         let index = index.filter(|&index| journal.state.awaits(index)).ok_or_else(refusal)?;
         if choice == Choice::Restore {
-            let site = Site::new(dir, &header, Trees::open(&header.roots())?, self);
+            let site = Site::reopen(dir, &header, self)?;
             roll_back::restore(&site, index).context(|| format!("cannot restore {at}"))?;
         }
         journal.append(journal::Record::Decided(index, choice), self)?;

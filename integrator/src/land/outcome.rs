@@ -163,6 +163,9 @@ impl Landing {
         for (index, saved) in site.saved()? {
             items[index].saved.push(saved);
         }
+        for slot in site.slots().filter(|slot| !state.awaits(slot.index)) {
+            items[slot.index].saved.extend(slot.left_aside());
+        }
         let (tag, dir) = (site.header.tag.clone(), Some(site.dir.into()));
         Ok(Self { tag, outcome, items, dir, flushing: None })
     }

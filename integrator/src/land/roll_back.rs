@@ -61,9 +61,8 @@ fn run(
         }
     }
     drop_those_below_kept(site, state, &mut waiting);
-    let mut left = Vec::new();
     for slot in site.slots().filter(|slot| !waiting.contains_key(&slot.index)) {
-        left.extend(slot.remove_aside()?.map(|path| (slot.index, path)));
+        slot.remove_aside()?;
     }
     site.flush(slots.iter().map(|slot| slot.entry))?;
 
@@ -72,11 +71,7 @@ fn run(
     } else if state.waiting.as_ref() != Some(&waiting) {
         record(site, &mut journal, Record::Waiting(waiting))?;
     }
-    let mut landing = Landing::new(site, &journal.state)?;
-    for (index, path) in left {
-        landing.items[index].saved.push(path);
-    }
-    Ok(landing)
+    Landing::new(site, &journal.state)
 }
 
 fn record(site: &Site, journal: &mut Journal, record: Record) -> Result<()> {

@@ -44,6 +44,15 @@ impl<'a> Site<'a> {
         Self { dir, header, trees: trees.into(), steps, change_set: OnceCell::new() }
     }
 
+    pub fn reopen(dir: &'a Path, header: &'a Header, steps: Steps<'a>) -> Result<Self> {
+        let trees = Trees::open(&header.roots()).map_err(|error| {
+            error.hint(
+                "a landing there is not settled: put the repository back, then run this again",
+            )
+        })?;
+        Ok(Self::new(dir, header, trees, steps))
+    }
+
     pub fn slot(&self, index: usize) -> Slot<'_> {
         let entry = &self.header.entries[index];
         Slot { site: self, index, entry, tree: &self.trees[entry.root] }
@@ -237,22 +246,29 @@ impl Slot<'_> {
         Ok(fs::renameat_with(&home, from, &home, to, RenameFlags::NOREPLACE)?)
     }
 
-    /// Removes the aside if it holds only directories. Returns where it is if it stays.
-    pub fn remove_aside(&self) -> io::Result<Option<PathBuf>> {
-        if !self.entry.replaces_directory {
-            return Ok(None);
+    /// Removes the aside if it holds only directories.
+    pub fn remove_aside(&self) -> io::Result<()> {
+        if self.entry.replaces_directory {
+            let (dirs, _) = self.tree.walk(&self.aside())?;
+            self.remove_dirs(dirs.iter().rev().map(|dir| dir.as_slice()));
         }
-        let (dirs, _) = self.tree.walk(&self.aside())?;
-        let gone = self.remove_dirs(dirs.iter().rev().map(|dir| dir.as_slice()));
-        Ok((!gone).then(|| self.absolute(&self.aside())))
+        Ok(())
     }
 
-    /// Removes empty directories, and says `false` at the first one that stays.
-    pub fn remove_dirs<'p>(&self, mut dirs: impl Iterator<Item = &'p [u8]>) -> bool {
-        dirs.all(|dir| {
+    /// Where the aside is, if it is still there: a process that works in it can have added a file.
+    pub fn left_aside(&self) -> Option<PathBuf> {
+        let is_there = || self.tree.dir(&self.aside()).is_ok_and(|dir| dir.is_some());
+        (self.entry.replaces_directory && is_there()).then(|| self.absolute(&self.aside()))
+    }
+
+    /// Removes empty directories, up to the first one that stays.
+    pub fn remove_dirs<'p>(&self, dirs: impl Iterator<Item = &'p [u8]>) {
+        for dir in dirs {
             self.site.steps.before("remove directory");
-            self.tree.remove_dir(dir)
-        })
+            if !self.tree.remove_dir(dir) {
+                break;
+            }
+        }
     }
 
     pub fn remove_draft(&self) -> io::Result<()> {

@@ -193,6 +193,27 @@ fn a_file_that_is_open_for_writing_is_not_replaced() {
 }
 
 #[test]
+fn a_file_made_from_inside_a_directory_that_makes_way_stays_and_is_reported() {
+    use rustix::fs::{Mode, mkfifoat};
+    let world = World::new(&ONE, every_kind(ONE));
+    let mut reported = 0;
+    for step in 0.. {
+        world.reset();
+        let (inside, made) = (File::open(world.path("r/was-dir")).unwrap(), Cell::new(false));
+        let make = || made.set(mkfifoat(&inside, "mine", Mode::RWXU).is_ok());
+        let (landing, reached) = at_step(step, make, |steps| world.land_with(steps));
+        let saved: Vec<_> = landing.items.iter().flat_map(|item| item.saved.clone()).collect();
+        reported += saved.len();
+        let dir = saved.into_iter().next().unwrap_or(world.path("r/was-dir"));
+        assert_eq!(dir.join("mine").exists(), made.get(), "{step}");
+        if !reached {
+            break;
+        }
+    }
+    assert!(reported > 0);
+}
+
+#[test]
 fn a_deletion_or_chmod_during_the_landing_is_drift() {
     let world = one_file();
     let delete: fn(&Path) = |path| fs::remove_file(path).unwrap();

@@ -9,6 +9,7 @@ use iop_integrator::land::{Landing, Outcome};
 use crate::world::*;
 
 const BLOCK: u64 = 4096;
+const LEVELS: usize = 16;
 
 /// Takes all the blocks of a filesystem but `blocks`, and all its inodes but `inodes`.
 fn fill(disk: &Path, blocks: u64, inodes: usize) {
@@ -40,7 +41,8 @@ fn landed_or_left_no_trace(world: &World, disk: &Path, landing: Landing, context
 
 fn fails_cleanly_however_full(world: &World, disk: &Path) {
     world.reset();
-    let levels = (0..12).map(|blocks| (blocks, 99)).chain((0..12).map(|inodes| (99, inodes)));
+    let levels =
+        (0..LEVELS as u64).map(|blocks| (blocks, 99)).chain((0..LEVELS).map(|inodes| (99, inodes)));
     let mut landed = Vec::new();
     for (blocks, inodes) in levels {
         fill(disk, blocks, inodes);
@@ -48,7 +50,7 @@ fn fails_cleanly_however_full(world: &World, disk: &Path) {
         let context = format!("{blocks} blocks, {inodes} inodes");
         landed.push(landed_or_left_no_trace(world, disk, landing, &context));
     }
-    assert!(landed.chunks(12).all(|it| !it[0] && it[11]), "{landed:?}");
+    assert!(landed.chunks(LEVELS).all(|it| !it[0] && it[LEVELS - 1]), "{landed:?}");
     for step in 0.. {
         let (landing, reached) = at_step(step, || fill(disk, 0, 0), |it| world.land_with(it));
         landed_or_left_no_trace(world, disk, landing, &format!("full from step {step}"));
@@ -101,5 +103,19 @@ fn recovery_needs_no_free_space() {
         fill(disk, 0, 0);
         assert_eq!(world.recover().map(finish), Some(Outcome::RolledBack));
         assert_eq!(world.list(), world.old);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_a_full_ext4_leaves_no_trace() {
+    under(&["unshare", "--mount"], || {
+        let mut world = World::new(&THREE, every_kind(THREE));
+        let image = world.scratch.path().join("image");
+        make_ext4(&image);
+        let disk = Mount::new(&["-o", "loop"], image, world.scratch.path().join("disk"));
+        world.state = disk.0.join("landing");
+        world.roots.iter_mut().for_each(|(id, root)| *root = disk.0.join(id));
+        fails_cleanly_however_full(&world, &disk.0);
     });
 }

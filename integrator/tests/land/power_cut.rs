@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use iop_integrator::land::{Landing, Outcome, Steps};
 use iop_overlay::Hash;
@@ -71,10 +70,7 @@ impl Machine {
     /// Runs `work` with a cut at every step, then recovers from each. On the disk `eager`, another
     /// program's `fsync` commits the filesystem's journal before each step, but no data of ours.
     fn check(&self, eager: Option<usize>, work: impl Fn(&World, Steps) -> Landing) {
-        let mounts = self.mount(|_, image| {
-            let options = ["-q", "-b1024", "-N64", "-Elazy_itable_init=0,lazy_journal_init=0"];
-            run(Command::new("/sbin/mkfs.ext4").args(options).arg(image).arg("2200k"));
-        });
+        let mounts = self.mount(|_, image| make_ext4(image));
         self.world.reset();
         mounts.iter().for_each(|it| rustix::fs::syncfs(File::open(&it.0).unwrap()).unwrap());
         let count = Cell::new(0);

@@ -275,6 +275,12 @@ pub fn under(wrapper: &[&str], body: impl FnOnce()) {
     assert!(run(&mut command).contains("1 passed"));
 }
 
+/// An image of about the least size that has a journal.
+pub fn make_ext4(image: &Path) {
+    let options = ["-q", "-b1024", "-N64", "-Elazy_itable_init=0,lazy_journal_init=0"];
+    run(Command::new("/sbin/mkfs.ext4").args(options).arg(image).arg("2200k"));
+}
+
 /// Unmounted when dropped.
 pub struct Mount(pub PathBuf);
 
