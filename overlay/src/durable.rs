@@ -21,8 +21,12 @@ pub fn persist(file: NamedTempFile, path: &Path) -> Result<()> {
 }
 
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_parts(path, &[bytes])
+}
+
+pub fn write_parts(path: &Path, parts: &[&[u8]]) -> Result<()> {
     let mut file = NamedTempFile::new_in(parent(path)).at("write", path)?;
-    file.write_all(bytes).at("write", path)?;
+    parts.iter().try_for_each(|part| file.write_all(part)).at("write", path)?;
     persist(file, path)
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,11 @@ pub fn as_bytes(path: &Path) -> &BStr {
 pub fn join(dir: &[u8], name: &[u8]) -> BString {
     if dir.is_empty() || name.is_empty() { [dir, name].concat() } else { [dir, name].join(&b'/') }
         .into()
+}
+
+/// A byte path below a real directory, with no trailing slash when it is empty.
+pub fn under(dir: &Path, path: &[u8]) -> PathBuf {
+    if path.is_empty() { dir.to_owned() } else { dir.join(as_path(path)) }
 }
 
 /// The directory and the name of a path.

@@ -1,6 +1,16 @@
 //! Which repositories a snapshot covers, and where each lies in its tree.
+//!
+//! A snapshot is one tree, rooted at `base`. That is the workspace itself, unless a declared
+//! repository lies outside it: then it is their common ancestor, so that relative paths between
+//! them work in a view. A *tree path* is relative to `base`.
 
+use std::path::{Path, PathBuf};
+
+use bstr::BString;
 use serde::{Deserialize, Serialize};
+
+use crate::path::{self, ROOT_REPOSITORY, as_bytes, as_path, below};
+use crate::{Error, RepoPath, Result};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -8,4 +18,102 @@ pub enum Access {
     Read,
     #[default]
     Write,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Repository {
+    pub id: String,
+    /// A tree path.
+    #[serde(with = "path::text")]
+    pub root: BString,
+    pub access: Access,
+    /// Runs in this repository, in each new view.
+    pub setup: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    #[serde(with = "path::os_text")]
+    pub base: PathBuf,
+    /// A tree path.
+    #[serde(with = "path::text")]
+    pub workspace: BString,
+    /// In landing order.
+    pub repositories: Vec<Repository>,
+}
+
+impl Scope {
+    /// A workspace that declares no repository.
+    pub fn single(workspace: &Path) -> Self {
+        let root = Repository {
+            id: ROOT_REPOSITORY.into(),
+            root: as_bytes(workspace).into(),
+            access: Access::Write,
+            setup: None,
+        };
+        Self::new(workspace, vec![root])
+    }
+
+    /// The workspace and each repository's `root` are given as canonical absolute paths.
+    pub fn new(workspace: &Path, mut repositories: Vec<Repository>) -> Self {
+        let holds_all =
+            |dir: &&Path| repositories.iter().all(|it| as_path(&it.root).starts_with(dir));
+        let base = workspace.ancestors().find(holds_all).unwrap_or(workspace).to_owned();
+        let relative = |path: &Path| as_bytes(path.strip_prefix(&base).unwrap_or(path)).to_owned();
+        for repository in &mut repositories {
+            repository.root = relative(as_path(&repository.root));
+        }
+        Self { workspace: relative(workspace), base, repositories }
+    }
+
+    pub fn repository(&self, id: &str) -> Result<&Repository> {
+        self.repositories.iter().find(|repository| repository.id == id).ok_or_else(|| {
+            Error::usage(format!("repository {id:?} is not declared"))
+                .hint("`iop-agent repos` lists those that are")
+        })
+    }
+
+    /// The innermost declared repository that holds a tree path, and the path there.
+    pub fn locate(&self, tree_path: &[u8]) -> Option<RepoPath> {
+        let holders =
+            self.repositories.iter().filter_map(|it| Some((it, below(&it.root, tree_path)?)));
+        let (repository, path) = holders.min_by_key(|(_, path)| path.len())?;
+        Some(RepoPath::new(&repository.id, path))
+    }
+
+    pub fn tree_path(&self, at: &RepoPath) -> Result<BString> {
+        Ok(path::join(&self.repository(&at.repository)?.root, &at.path))
+    }
+
+    /// A place as seen from the workspace, with `..` for a repository outside it.
+    pub fn workspace_path(&self, at: &RepoPath) -> Result<BString> {
+        let tree_path = self.tree_path(at)?;
+        let (mut from, mut up) = (&self.workspace[..], BString::default());
+        loop {
+            match below(from, &tree_path) {
+                Some(rest) => return Ok(path::join(&up, rest)),
+                None => (from, up) = (path::split(from).0, path::join(&up, b"..")),
+            }
+        }
+    }
+
+    /// Where a tree path is on the real disk.
+    pub fn real(&self, tree_path: &[u8]) -> PathBuf {
+        path::under(&self.base, tree_path)
+    }
+
+    /// Each repository's id and real work tree, in landing order.
+    pub fn roots(&self) -> Vec<(String, PathBuf)> {
+        self.repositories.iter().map(|it| (it.id.clone(), self.real(&it.root))).collect()
+    }
+
+    /// The trees that are pinned whole: the workspace, and the repositories outside it.
+    pub fn outermost(&self) -> Vec<&[u8]> {
+        let mut roots: Vec<&[u8]> = self.repositories.iter().map(|it| &it.root[..]).collect();
+        roots.push(&self.workspace);
+        roots.sort_unstable();
+        roots.dedup();
+        let nested = |root: &[u8]| roots.iter().any(|it| *it != root && below(it, root).is_some());
+        roots.iter().copied().filter(|root| !nested(root)).collect()
+    }
 }

@@ -79,3 +79,9 @@ pub fn unblock_signals() -> io::Result<()> {
         unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
+
+/// Closes every descriptor above standard error. For the very start of a process only.
+pub fn close_inherited() {
+    // SAFETY: this runs before anything in the process has opened or wrapped a descriptor.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+}

@@ -1,0 +1,144 @@
+//! Starting, repairing and ending a view's mount, from outside its server.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
+use rustix::process::{Pid, PidfdFlags};
+use serde::{Deserialize, Serialize};
+
+use super::server::{ARGUMENT, READY};
+use crate::layer::Layer;
+use crate::{Context, Error, Hash, Result, State};
+
+/// How long a server may take to end once its view is unmounted.
+const PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Mount {
+    pub state: State,
+    pub snapshot: Hash,
+    pub layer: String,
+    #[serde(with = "crate::path::os_text")]
+    pub point: PathBuf,
+    pub allow_other: bool,
+}
+
+impl Mount {
+    pub fn layer(&self) -> Layer {
+        Layer::named(&self.state, &self.layer)
+    }
+
+    /// Whether anything is mounted there, alive or dead. This asks no server.
+    fn is_attached(&self) -> bool {
+        let flags = AtFlags::STATX_DONT_SYNC | AtFlags::SYMLINK_NOFOLLOW;
+        match rustix::fs::statx(CWD, &self.point, flags, StatxFlags::empty()) {
+            Ok(stat) => stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            Err(errno) => errno == Errno::NOTCONN,
+        }
+    }
+
+    /// The server, if the view is mounted and answers.
+    pub fn server(&self) -> Option<Pid> {
+        let answers = || rustix::fs::statvfs(&self.point).is_ok();
+        self.layer().server().filter(|_| self.is_attached() && answers())
+    }
+
+    /// Keeps two commands from mounting or unmounting one layer at once.
+    fn exclusively(&self) -> Result<File> {
+        let dir = self.layer().dir;
+        File::open(&dir).and_then(|file| file.lock().map(|()| file)).at("lock the layer", &dir)
+    }
+
+    /// Mounts the view unless it is mounted, replacing a dead mount. Returns its server.
+    pub fn ensure(&self) -> Result<Pid> {
+        if let Some(server) = self.server() {
+            return Ok(server);
+        }
+        let _lock = self.exclusively()?;
+        if let Some(server) = self.server() {
+            return Ok(server);
+        }
+        if !self.server_ends() {
+            return Err(Error::new(format!("{} is held elsewhere", self.point.display()))
+                .hint("end the container or namespace that still uses this view, then try again"));
+        }
+        while self.is_attached() {
+            self.detach(true)?;
+        }
+        fs::create_dir_all(&self.point).at("create", &self.point)?;
+        self.start().at("mount", &self.point).map_err(|error| match error.hint {
+            None => error.hint("`iop-agent doctor` says what this machine lacks"),
+            Some(_) => error,
+        })
+    }
+
+    fn start(&self) -> Result<Pid> {
+        let log = File::options().create(true).append(true).open(self.layer().dir.join("log"))?;
+        let mut server = Command::new("/proc/self/exe")
+            .arg0("iop-agent")
+            .args([ARGUMENT, &serde_json::to_string(self)?])
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(log)
+            .spawn()?;
+        let (pid, mut said) = (Pid::from_child(&server), String::new());
+        let mut output = BufReader::new(server.stdout.take().expect("piped"));
+        std::thread::spawn(move || server.wait());
+        output.read_line(&mut said)?;
+        if said.trim() == READY {
+            return Ok(pid);
+        }
+        output.read_to_string(&mut said)?;
+        Err(Error::new(if said.is_empty() { "its server died" } else { said.trim() }))
+    }
+
+    /// Unmounts the view and waits for its server to end. A view in use is refused.
+    pub fn unmount(&self) -> Result<()> {
+        let _lock = self.layer().dir.exists().then(|| self.exclusively()).transpose()?;
+        let in_use = |error: Error| error.hint("leave the view, and end what runs in it");
+        if self.is_attached() {
+            self.detach(self.server().is_none()).map_err(in_use)?;
+        }
+        // With the directory gone, nobody can take it for an empty view, or write into it.
+        crate::guard::release(&self.point)?;
+        if !self.server_ends() {
+            let point = self.point.display();
+            return Err(in_use(Error::new(format!("another mount namespace still holds {point}"))));
+        }
+        Ok(())
+    }
+
+    fn detach(&self, lazily: bool) -> Result<()> {
+        let flags = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
+        match rustix::mount::unmount(&self.point, flags | UnmountFlags::NOFOLLOW) {
+            Err(Errno::PERM) => {}
+            other => return other.at("unmount", &self.point),
+        }
+        let mut fusermount = Command::new("fusermount3");
+        fusermount.arg(if lazily { "-uz" } else { "-u" }).arg("--").arg(&self.point);
+        match fusermount.output().context(|| "cannot run fusermount3")? {
+            output if output.status.success() => Ok(()),
+            output => Err(Error::new(String::from_utf8_lossy(&output.stderr).trim())),
+        }
+    }
+
+    /// Whether the layer has no server, or soon has none.
+    fn server_ends(&self) -> bool {
+        let server = self.layer().server();
+        if let Some(Ok(process)) =
+            server.map(|it| rustix::process::pidfd_open(it, PidfdFlags::empty()))
+        {
+            let mut ended = [PollFd::new(&process, PollFlags::IN)];
+            let _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut ended, Some(&PATIENCE)));
+        }
+        self.layer().server().is_none()
+    }
+}

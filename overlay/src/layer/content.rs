@@ -1,0 +1,83 @@
+//! Which bytes of a file were written, and where they are. A write costs its own size, however
+//! large the pinned file is.
+
+use super::record::Place;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Extent {
+    pub start: u64,
+    pub end: u64,
+    pub place: Place,
+}
+
+impl Extent {
+    /// The part within a range that overlaps it.
+    fn clip(self, start: u64, end: u64) -> Self {
+        let (start, end) = (start.max(self.start), end.min(self.end));
+        let place = match self.place {
+            Place::Journal(position) => Place::Journal(position + start - self.start),
+            place => place,
+        };
+        Self { start, end, place }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Content {
+    pub size: u64,
+    /// How much of the pinned content shows between the extents. Beyond it are zeros.
+    pub pinned: u64,
+    /// Sorted, and apart.
+    pub extents: Vec<Extent>,
+    /// Bytes ever put in the journal for this file.
+    pub journalled: u64,
+    /// Whether it has a file of its own.
+    pub own: bool,
+}
+
+impl Content {
+    fn overlapping(&self, start: u64, end: u64) -> std::ops::Range<usize> {
+        let first = self.extents.partition_point(|extent| extent.end <= start);
+        first..self.extents.partition_point(|extent| extent.start < end).max(first)
+    }
+
+    pub fn within(&self, start: u64, end: u64) -> impl Iterator<Item = Extent> {
+        self.extents[self.overlapping(start, end)].iter().map(move |it| it.clip(start, end))
+    }
+
+    pub fn write(&mut self, mut new: Extent) {
+        match new.place {
+            Place::Journal(_) => self.journalled += new.end - new.start,
+            Place::Own => self.own = true,
+            Place::Zeros => {}
+        }
+        self.size = self.size.max(new.end);
+        if new.place == Place::Own {
+            let (start, end) = (new.start.saturating_sub(1), new.end + 1);
+            for neighbour in &self.extents[self.overlapping(start, end)] {
+                if neighbour.place == Place::Own {
+                    (new.start, new.end) =
+                        (new.start.min(neighbour.start), new.end.max(neighbour.end));
+                }
+            }
+        }
+        let range = self.overlapping(new.start, new.end);
+        let covered = &self.extents[range.clone()];
+        let head =
+            covered.first().filter(|it| it.start < new.start).map(|it| it.clip(0, new.start));
+        let tail =
+            covered.last().filter(|it| it.end > new.end).map(|it| it.clip(new.end, u64::MAX));
+        if self.extents.is_empty() {
+            self.extents.reserve_exact(1);
+        }
+        self.extents.splice(range, head.into_iter().chain([new]).chain(tail));
+    }
+
+    pub fn resize(&mut self, size: u64) {
+        self.extents.truncate(self.extents.partition_point(|extent| extent.start < size));
+        if let Some(last) = self.extents.last_mut() {
+            last.end = last.end.min(size);
+        }
+        (self.size, self.pinned) = (size, self.pinned.min(size));
+    }
+}

@@ -1,0 +1,119 @@
+//! Which paths may differ from the snapshot. Freeze and git's fsmonitor both ask, by reading a
+//! report: a file that every directory of a view has, and none lists.
+
+use std::collections::BTreeMap;
+
+use bstr::{BString, ByteSlice};
+
+use super::filesystem::{Filesystem, REPORTS};
+use super::record::Id;
+use super::tree::{Body, Tree};
+use crate::path::{self, below, join};
+
+/// Every path below the directory that may differ, sorted, each ending in NUL.
+pub const TOUCHED: &str = ".iop-touched";
+/// The same as an answer of git's fsmonitor hook, version 2, for the work tree in the directory.
+pub const FSMONITOR: &str = ".iop-fsmonitor";
+/// The answer counts from the pin whatever token git gives, so one token serves.
+pub const FSMONITOR_TOKEN: &str = "iop-agent";
+
+/// Tree paths, and whether each was ever a directory.
+type Paths = BTreeMap<BString, bool>;
+
+impl Filesystem {
+    pub(super) fn report(&mut self, dir: Id, name: &[u8]) -> Option<Id> {
+        let for_git = name == FSMONITOR.as_bytes();
+        if !for_git && name != TOUCHED.as_bytes() {
+            return None;
+        }
+        let prefix = self.tree.path_of(dir)?;
+        let mut text = if for_git { [FSMONITOR_TOKEN, "\0"].concat().into() } else { Vec::new() };
+        for (path, had_dir) in self.tree.touched() {
+            let Some(path) = below(&prefix, &path).filter(|path| !path.is_empty()) else {
+                continue;
+            };
+            if for_git && path::names(path).any(|name| name == b".git") {
+                continue;
+            }
+            text.extend([path, b"\0"].concat());
+            if for_git && had_dir {
+                // The first is for index entries below it; the second, for its cached listing.
+                text.extend([path, b"/\0", path, b"/", FSMONITOR.as_bytes(), b"\0"].concat());
+            }
+        }
+        self.next_report = (self.next_report + 1) % REPORTS;
+        self.reports.insert(REPORTS + self.next_report, text);
+        Some(REPORTS + self.next_report)
+    }
+}
+
+impl Tree {
+    /// Where a directory is now.
+    fn path_of(&self, dir: Id) -> Option<BString> {
+        if dir == 0 {
+            return Some(BString::default());
+        }
+        let parent = self.parent(dir);
+        let (_, name, _) = self.list(parent, 0).find(|(_, _, id)| *id == dir)?;
+        Some(join(&self.path_of(parent)?, name))
+    }
+
+    /// A superset, which costs what the layer holds. A pinned node gives its pinned paths. Whatever
+    /// is now elsewhere is reached through the changed name that leads to it.
+    fn touched(&self) -> Paths {
+        let mut paths = Paths::new();
+        for (&id, node) in self.nodes.iter().filter(|(id, _)| **id < self.pinned) {
+            let Body::Dir(dir) = &node.body else {
+                let next = |link: &Id| Some(self.snapshot.entry(*link).next).filter(|it| *it != 0);
+                for link in std::iter::successors(Some(id), next) {
+                    paths.entry(self.snapshot.tree_path(link)).or_default();
+                }
+                continue;
+            };
+            if !self.is_in_place(id) {
+                continue;
+            }
+            let prefix = self.snapshot.tree_path(id);
+            for (name, slot) in &dir.slots {
+                let path = join(&prefix, name);
+                if let Some(pinned) = self.pinned_child(id, name) {
+                    self.snapshot.walk(pinned, &path, &mut |path, _| {
+                        paths.entry(path.clone()).or_default();
+                    });
+                }
+                self.add_all(path, slot.to, slot.had_dir, &mut paths);
+            }
+        }
+        paths
+    }
+
+    /// Whether no name on the way to a pinned directory was ever changed.
+    fn is_in_place(&self, mut id: Id) -> bool {
+        while id != 0 {
+            let entry = self.snapshot.entry(id);
+            let name = self.snapshot.name(entry);
+            if self.dir(entry.parent).is_some_and(|dir| dir.slots.contains_key(name)) {
+                return false;
+            }
+            id = entry.parent;
+        }
+        true
+    }
+
+    /// Adds a path with all that is or was below it.
+    fn add_all(&self, path: BString, id: Option<Id>, had_dir: bool, paths: &mut Paths) {
+        let mut pending = vec![(path, id, had_dir)];
+        while let Some((path, id, had_dir)) = pending.pop() {
+            let dir = id.filter(|id| self.attributes(*id).is_dir());
+            if let Some(dir) = dir {
+                let gone = self.dir(dir).into_iter().flat_map(|dir| &dir.slots);
+                let gone = gone.map(|(name, slot)| (&name[..], None, slot.had_dir));
+                let present = self.list(dir, 0).map(|(_, name, id)| (name, Some(id), false));
+                let children = gone.chain(present);
+                pending
+                    .extend(children.map(|(name, id, had)| (join(path.as_bytes(), name), id, had)));
+            }
+            *paths.entry(path).or_default() |= had_dir || dir.is_some();
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! The parallel stat walk: what is there, what is source, and what the last pin already holds.
+
+use std::io::Read;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rustix::fs::{CWD, Mode, OFlags, RawDir};
+use rustix::io::Errno;
+
+use super::Pin;
+use crate::git::{Repository, Rules};
+use crate::path::{self, as_bytes, below, printable};
+use crate::snapshot::{Index, Node, RACY, SOURCE};
+use crate::stat::Stat;
+use crate::{Context, Error, Result};
+
+/// Directories nested deeper than this are left out.
+const DEPTH_LIMIT: usize = 256;
+
+/// The repositories in the tree, by the tree path of their work trees.
+pub type Found = Vec<(BString, Arc<Repository>)>;
+
+struct Scan<'a> {
+    pin: &'a Pin<'a>,
+    /// Given for a directory of git's, where nothing is source, hidden or a repository.
+    keep: Option<&'a (dyn Fn(&[u8]) -> bool + Sync)>,
+    outermost: Vec<&'a [u8]>,
+    found: Mutex<Found>,
+}
+
+/// What holds in one directory.
+#[derive(Clone, Default)]
+struct Place {
+    path: BString,
+    depth: usize,
+    previous: Option<Index>,
+    /// The innermost repository, with the tree path of its work tree.
+    repository: Option<(BString, Arc<Repository>)>,
+    rules: Rules,
+    ignored: bool,
+    /// Neither allowed by the ignore rules nor in the index: nothing below is source.
+    foreign: bool,
+}
+
+impl Pin<'_> {
+    pub(super) fn scan(&self) -> Result<(Node, Found)> {
+        let scope = &self.options.scope;
+        let scan =
+            Scan { pin: self, keep: None, outermost: scope.outermost(), found: Mutex::default() };
+        let root = scan.root(&scope.base, b"")?;
+        Ok((root, scan.found.into_inner()))
+    }
+
+    pub(super) fn scan_plain(
+        &self,
+        real: &Path,
+        tree_path: &[u8],
+        keep: &(dyn Fn(&[u8]) -> bool + Sync),
+    ) -> Result<Node> {
+        let scan = Scan { pin: self, keep: Some(keep), outermost: vec![], found: Mutex::default() };
+        scan.root(real, tree_path)
+    }
+}
+
+pub(super) fn open_dir(dir: impl AsFd, name: &[u8]) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat(dir, name, flags, Mode::empty())
+}
+
+fn list(dir: &OwnedFd) -> rustix::io::Result<Vec<BString>> {
+    let mut buffer = Vec::<MaybeUninit<u8>>::new();
+    buffer.resize_with(32 << 10, MaybeUninit::uninit);
+    let (mut entries, mut names) = (RawDir::new(dir, &mut buffer), Vec::new());
+    while let Some(entry) = entries.next() {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            name => names.push(BString::from(name)),
+        }
+    }
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// The text of a directory's `.gitignore`. Like git, this follows no symlink.
+pub(crate) fn gitignore(dir: impl AsFd) -> Vec<u8> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut text = Vec::new();
+    if let Ok(file) = rustix::fs::openat(dir, ".gitignore", flags, Mode::empty()) {
+        let _ = std::fs::File::from(file).read_to_end(&mut text);
+    }
+    text
+}
+
+/// Whether a path is a file in git's object database that its name and size identify.
+pub(super) fn is_git_object(tree_path: &[u8]) -> bool {
+    let (dir, name) = path::split(tree_path);
+    let (objects, fan) = path::split(dir);
+    let is_hex = |text: &[u8]| text.iter().all(u8::is_ascii_hexdigit);
+    let loose = fan.len() == 2 && name.len() >= 38 && is_hex(name);
+    let packed = fan == b"pack" && (name.ends_with(b".pack") || name.ends_with(b".idx"));
+    (loose || packed) && objects.ends_with(b"/objects") && objects.contains_str(".git/")
+}
+
+impl Scan<'_> {
+    fn root(&self, real: &Path, tree_path: &[u8]) -> Result<Node> {
+        let dir = open_dir(CWD, as_bytes(&real.join("."))).at("read", real)?;
+        let place = Place {
+            path: tree_path.into(),
+            previous: self.pin.previous_at(tree_path),
+            foreign: self.keep.is_some(),
+            ..Place::default()
+        };
+        let name = path::split(tree_path).1.into();
+        let stat = Stat::at(&dir, b"").at("read", real)?;
+        Ok(Node { name, stat, children: self.children(&dir, place)?, ..Node::default() })
+    }
+
+    fn children(&self, dir: &OwnedFd, mut place: Place) -> Result<Vec<Node>> {
+        let scope = &self.pin.options.scope;
+        let mut names = list(dir).at("list", scope.real(&place.path))?;
+        let has = |name: &str| names.binary_search_by(|it| it[..].cmp(name.as_bytes())).ok();
+        let (git, has_rules) = (has(".git"), has(".gitignore").is_some());
+        if let Some(position) = git
+            && self.enter_repository(&mut place)?
+        {
+            names.remove(position);
+        }
+        if has_rules && !place.ignored && place.repository.is_some() {
+            place.rules = place.rules.with(&place.path, &gitignore(dir));
+        }
+        let nodes = names.into_par_iter().map(|name| self.child(dir.as_fd(), name, &place));
+        nodes.filter_map(Result::transpose).collect()
+    }
+
+    /// Takes up the repository in this directory, if its `.git` is to be replaced.
+    fn enter_repository(&self, place: &mut Place) -> Result<bool> {
+        let scope = &self.pin.options.scope;
+        let declared = scope.repositories.iter().any(|it| it.root == place.path);
+        if self.keep.is_some() || self.is_passage(&place.path) {
+            return Ok(false);
+        }
+        let real = scope.real(&place.path);
+        let inert = !declared && (place.foreign || place.repository.is_none());
+        if inert && real.join(".git").is_dir() {
+            return Ok(false);
+        }
+        let repository = match Repository::open(&real) {
+            Ok(repository) => Arc::new(repository),
+            Err(error) if declared => return Err(error),
+            Err(_) if real.join(".git").is_dir() => return Ok(false),
+            Err(error) => {
+                self.pin.leave_out(&path::join(&place.path, b".git"), error);
+                return Ok(true);
+            }
+        };
+        self.found.lock().push((place.path.clone(), repository.clone()));
+        if !inert {
+            place.rules = repository.rules(&place.path);
+            place.repository = Some((place.path.clone(), repository));
+            (place.ignored, place.foreign) = (false, false);
+        }
+        Ok(true)
+    }
+
+    /// Whether a directory only leads to the workspace or to a repository outside it.
+    fn is_passage(&self, dir: &[u8]) -> bool {
+        self.keep.is_none() && !self.outermost.iter().any(|root| below(root, dir).is_some())
+    }
+
+    fn child(&self, dir: BorrowedFd, name: BString, parent: &Place) -> Result<Option<Node>> {
+        let (pin, path) = (self.pin, path::join(&parent.path, &name));
+        if self.keep.is_some_and(|keep| !keep(&path)) {
+            return Ok(None);
+        }
+        let stat = match Stat::at(dir, &name) {
+            Ok(stat) => stat,
+            Err(errno) => return Ok(self.unreadable(&path, errno)),
+        };
+        if self.is_passage(&parent.path)
+            && !self.outermost.iter().any(|it| below(&path, it).is_some())
+        {
+            return self.link_to_real(&path, &stat).map(Some);
+        }
+        if self.keep.is_none() && pin.hidden.ignores(&path, stat.is_dir()) {
+            return Ok(None);
+        }
+        let (ignored, foreign) = self.classify(&path, &stat, parent, &name)?;
+        if pin.shares.iter().any(|share| share.as_bytes() == path) {
+            return self.share(&path, &stat, foreign).map(Some);
+        }
+        let previous = pin.previous.zip(parent.previous).and_then(|(it, dir)| it.child(dir, &name));
+        let mut node =
+            Node { name, stat, flags: if foreign { 0 } else { SOURCE }, ..Node::default() };
+        if stat.is_dir() {
+            if parent.depth >= DEPTH_LIMIT {
+                pin.leave_out(&path, format!("nested more than {DEPTH_LIMIT} deep"));
+                return Ok(None);
+            }
+            let dir = match open_dir(dir, &node.name) {
+                Ok(dir) => dir,
+                Err(errno) => return Ok(self.unreadable(&path, errno)),
+            };
+            let (repository, rules) = (parent.repository.clone(), parent.rules.clone());
+            let depth = parent.depth + 1;
+            let place = Place { path, depth, previous, repository, rules, ignored, foreign };
+            node.children = self.children(&dir, place)?;
+            if node.children.iter().any(Node::is_source) {
+                node.flags |= SOURCE;
+            }
+        } else if stat.is_file() || stat.is_symlink() {
+            self.reuse(&mut node, &path, previous);
+        } else {
+            if !foreign {
+                pin.leave_out(&path, "a FIFO, socket or device");
+            }
+            return Ok(None);
+        }
+        Ok(Some(node))
+    }
+
+    /// Whether the ignore rules match a path, and whether it is no source.
+    fn classify(
+        &self,
+        path: &[u8],
+        stat: &Stat,
+        parent: &Place,
+        name: &[u8],
+    ) -> Result<(bool, bool)> {
+        let Some((root, repository)) = parent.repository.as_ref().filter(|_| !parent.foreign)
+        else {
+            return Ok((true, true));
+        };
+        if name.eq_ignore_ascii_case(b".git") {
+            return Ok((true, true));
+        }
+        let tracked = repository.tracks(below(root, path).unwrap_or_default())?;
+        if tracked && !stat.is_dir() {
+            return Ok((false, false));
+        }
+        let ignored = parent.ignored || parent.rules.ignores(path, stat.is_dir());
+        Ok((ignored, ignored && !tracked))
+    }
+
+    /// Takes over the stored content of a file that has not changed since the last pin.
+    fn reuse(&self, node: &mut Node, path: &[u8], previous: Option<Index>) {
+        let Some((snapshot, index)) = self.pin.previous.zip(previous) else { return };
+        let entry = snapshot.entry(index);
+        if entry.stat == node.stat && entry.flags & RACY == 0 {
+            node.blob = Some(entry.blob);
+            node.xattrs = snapshot.encoded_xattrs(entry).to_vec();
+        } else if entry.stat.size == node.stat.size && !node.is_source() && is_git_object(path) {
+            (node.blob, node.stat) = (Some(entry.blob), entry.stat);
+        }
+    }
+
+    fn unreadable(&self, path: &[u8], errno: Errno) -> Option<Node> {
+        if errno != Errno::NOENT {
+            self.pin.leave_out(path, format!("unreadable: {}", errno.kind()));
+        }
+        None
+    }
+
+    fn link_to_real(&self, path: &[u8], like: &Stat) -> Result<Node> {
+        let real = self.pin.options.scope.real(path);
+        let blob = self.pin.writer.add(as_bytes(&real)).at("store a link to", &real)?;
+        let like = Stat { mtime: 0, ctime: 0, ..*like };
+        Ok(Node::synthetic(path::split(path).1, libc::S_IFLNK | 0o777, Some(blob), &like))
+    }
+
+    /// An empty placeholder, for the guard to show the real path on.
+    fn share(&self, path: &[u8], stat: &Stat, foreign: bool) -> Result<Node> {
+        if !foreign {
+            return Err(Error::usage(format!("cannot share {}: it is source", printable(path)))
+                .hint("`share` takes only paths that git ignores"));
+        }
+        let blob = (!stat.is_dir()).then(|| self.pin.writer.add(b"")).transpose()?;
+        let mode = if stat.is_dir() { libc::S_IFDIR | 0o755 } else { libc::S_IFREG | 0o644 };
+        Ok(Node::synthetic(path::split(path).1, mode, blob, stat))
+    }
+}
