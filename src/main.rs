@@ -3,4 +3,5 @@ mod plan;
 
 fn main() {
     iop_overlay::guard::helper();
+    iop_overlay::fuse::helper();
 }

@@ -2,8 +2,10 @@
 #![deny(unsafe_code)]
 
 pub mod change_set;
+mod checkout;
 pub mod durable;
 mod error;
+pub mod freeze;
 pub mod fuse;
 pub mod git;
 pub mod guard;
@@ -17,6 +19,7 @@ pub mod stat;
 mod state;
 pub mod store;
 pub mod sys;
+pub mod view;
 
 pub use change_set::{ChangeSet, Contents, Kind, Operation, Version};
 pub use error::{Context, Error, Result};
@@ -25,6 +28,7 @@ pub use path::RepoPath;
 pub use scope::Scope;
 pub use snapshot::Snapshot;
 pub use state::State;
+pub use view::View;
 
 /// A random number that is not 0, to name a pack or a layer.
 pub fn unique() -> u64 {

@@ -36,7 +36,7 @@ impl Mount {
     }
 
     /// Whether anything is mounted there, alive or dead. This asks no server.
-    fn is_attached(&self) -> bool {
+    pub fn is_attached(&self) -> bool {
         let flags = AtFlags::STATX_DONT_SYNC | AtFlags::SYMLINK_NOFOLLOW;
         match rustix::fs::statx(CWD, &self.point, flags, StatxFlags::empty()) {
             Ok(stat) => stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),

@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 
 pub use ignore::Rules;
 
+use crate::freeze::Frozen;
 use crate::pin::Pin;
 use crate::snapshot::Node;
-use crate::{Context, Operation, RepoPath, Result, Snapshot, path};
+use crate::{Context, RepoPath, Result, Snapshot, View, path};
 
 /// Where HEAD is.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,13 @@ pub struct Pinned {
     pub root: BString,
     /// The real HEAD.
     pub head: Head,
+}
+
+impl Pinned {
+    /// Its real git directories.
+    pub fn git_dirs(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 }
 
 /// A git work tree: of the workspace, or of a view.
@@ -82,11 +90,6 @@ impl Repository {
         self.git.to_thread_local().state().map(|_| "merge")
     }
 
-    /// Its real git directories.
-    pub fn git_dirs(&self) -> Vec<PathBuf> {
-        vec![self.git.git_dir().to_owned()]
-    }
-
     /// Adds the private `.git` to `work_tree`, whose files are stored and which is at `root`.
     pub(crate) fn add_metadata(
         &self,
@@ -104,11 +107,32 @@ impl Repository {
     }
 }
 
-/// The paths that were dirty at the pin, and that these operations take back to the real HEAD.
-pub fn reverted(
+/// The work tree that holds `dir`.
+pub fn discover(dir: &Path) -> Option<PathBuf> {
+    let is_git = |git: PathBuf| git.is_file() || git.join("HEAD").exists();
+    dir.ancestors().find(|dir| is_git(dir.join(".git"))).map(Path::to_owned)
+}
+
+/// The paths that were dirty at the pin, and that the view has taken back to the real HEAD.
+pub fn reverted(_view: &View, _snapshot: &Snapshot, _frozen: &Frozen) -> Result<Vec<RepoPath>> {
+    Ok(Vec::new())
+}
+
+/// The submodules that the view has pointed at another commit, added or removed.
+pub fn moved_submodules(
+    _view: &View,
     _snapshot: &Snapshot,
-    _view: &Path,
-    _operations: &[Operation],
+    _frozen: &Frozen,
 ) -> Result<Vec<RepoPath>> {
+    Ok(Vec::new())
+}
+
+/// Keeps the commits and stashes made in a view, as git bundles in `dir`. Returns their paths.
+pub fn save_commits(
+    _view: &View,
+    _snapshot: &Snapshot,
+    _frozen: &Frozen,
+    _dir: &Path,
+) -> Result<Vec<PathBuf>> {
     Ok(Vec::new())
 }

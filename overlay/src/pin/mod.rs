@@ -9,6 +9,8 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
+pub(crate) use scan::{gitignore, open_dir};
+
 use crate::git::Rules;
 use crate::path::{as_bytes, printable};
 use crate::snapshot::{About, Index, LeftOut, Node};

@@ -72,15 +72,15 @@ impl Snapshot {
                 (Some(at), _) => {
                     deeper.entry(&path[..at]).or_default().push((&path[at + 1..], new))
                 }
-                (None, Some(new)) => drop(children.insert(path, (Some(new.kind), new.hash))),
-                (None, None) => drop(children.remove(path)),
+                (None, Some(new)) => _ = children.insert(path, (Some(new.kind), new.hash)),
+                (None, None) => _ = children.remove(path),
             }
         }
         for (name, edits) in deeper {
             match self.hash_edited(dir.and_then(|dir| self.child(dir, name)), edits) {
-                Some(hash) => drop(children.insert(name, (None, hash))),
+                Some(hash) => _ = children.insert(name, (None, hash)),
                 None if matches!(children.get(name), Some((None, _))) => {
-                    drop(children.remove(name))
+                    children.remove(name);
                 }
                 None => {}
             }

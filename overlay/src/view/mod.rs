@@ -1,0 +1,247 @@
+//! A view: a snapshot plus one task's writes, as a directory.
+//!
+//! ```text
+//! views/NAME/.iop-view         what the view is made of
+//! views/NAME/<workspace name>  the view
+//! views/NAME/<neighbour>       a symlink for each neighbour of the workspace
+//! ```
+
+mod carry;
+mod sandbox;
+mod write;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bstr::{BString, ByteSlice};
+use rustix::fs::{CWD, RenameFlags};
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+
+use crate::fuse::Mount;
+use crate::layer::{Layer, TOUCHED};
+use crate::{Context, Error, Hash, Result, Snapshot, State, checkout, durable, guard, path};
+
+const RECORD: &str = ".iop-view";
+const FORMAT: u32 = 1;
+
+/// What keeps a view apart from the workspace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backing {
+    Overlay,
+    Clone,
+    Worktree,
+}
+
+/// It lives in the view's directory, so one rename replaces a view and its record together.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    format: u32,
+    pub snapshot: Hash,
+    /// The maker's own mark of when the snapshot was pinned.
+    pub mark: u64,
+    pub backing: Backing,
+    pub layer: String,
+    pub allow_other: bool,
+    /// The view's name in its directory.
+    #[serde(with = "path::text")]
+    root: BString,
+    /// The workspace's tree path.
+    #[serde(with = "path::text")]
+    workspace: BString,
+}
+
+#[derive(Debug, Clone)]
+pub struct View {
+    pub state: State,
+    pub name: String,
+    pub record: Record,
+}
+
+/// How to make a view.
+#[derive(Debug, Clone)]
+pub struct Recipe {
+    pub snapshot: Arc<Snapshot>,
+    pub mark: u64,
+    pub backing: Backing,
+    pub allow_other: bool,
+}
+
+impl View {
+    /// Makes a view, mounted and ready. After an error there is none.
+    pub fn create(state: &State, name: &str, recipe: &Recipe) -> Result<Self> {
+        let Recipe { ref snapshot, mark, backing, allow_other } = *recipe;
+        let scope = snapshot.scope();
+        let root =
+            path::as_bytes(scope.base.file_name().unwrap_or("root".as_ref()).as_ref()).into();
+        let (layer, workspace) = (format!("{:016x}", crate::unique()), scope.workspace.clone());
+        let record = Record {
+            format: FORMAT,
+            snapshot: snapshot.id,
+            mark,
+            backing,
+            layer,
+            allow_other,
+            root,
+            workspace,
+        };
+        let view = Self { state: state.clone(), name: name.into(), record };
+        if view.dir().join(RECORD).exists() {
+            return Err(Error::new(format!("there is a view {name} already")));
+        }
+        // Without a record, whatever is there is what an interrupted attempt left.
+        if view.dir().exists() {
+            view.remove()?;
+        }
+        view.build(snapshot).inspect_err(|_| drop(view.remove()))?;
+        Ok(view)
+    }
+
+    fn build(&self, snapshot: &Snapshot) -> Result<()> {
+        for dir in [self.layer().dir, self.root()] {
+            fs::create_dir_all(&dir).at("create", &dir)?;
+        }
+        guard::link_siblings(&self.root(), &snapshot.scope().base)?;
+        let write_record =
+            || durable::write(&self.dir().join(RECORD), &serde_json::to_vec(&self.record)?);
+        match self.record.backing {
+            Backing::Overlay => std::thread::scope(|threads| {
+                let written = threads.spawn(write_record);
+                self.ready().and(written.join().expect("it does not panic"))
+            }),
+            _ => checkout::create(self, snapshot).and_then(|()| write_record()),
+        }
+    }
+
+    pub fn open(state: &State, name: &str) -> Result<Option<Self>> {
+        let path = state.views().join(name).join(RECORD);
+        let record: Record = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => serde_json::from_slice(&bytes.at("read", &path)?).at("read", &path)?,
+        };
+        if record.format != FORMAT {
+            return Err(Error::newer_format(path.display(), record.format, FORMAT));
+        }
+        Ok(Some(Self { state: state.clone(), name: name.into(), record }))
+    }
+
+    pub fn all(state: &State) -> Result<Vec<Self>> {
+        let entries = fs::read_dir(state.views()).at("list", state.views())?.flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        names.filter_map(|name| Self::open(state, &name).transpose()).collect()
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Snapshot::open(&self.state, self.record.snapshot)
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.state.views().join(&self.name)
+    }
+
+    /// Where the snapshot's root is. Tree paths are relative to this.
+    pub fn root(&self) -> PathBuf {
+        path::under(&self.dir(), &self.record.root)
+    }
+
+    /// Where the workspace is, and tasks start.
+    pub fn path(&self) -> PathBuf {
+        path::under(&self.root(), &self.record.workspace)
+    }
+
+    pub fn scratch(&self) -> PathBuf {
+        self.state.scratch().join(&self.name)
+    }
+
+    pub fn layer(&self) -> Layer {
+        Layer::named(&self.state, &self.record.layer)
+    }
+
+    fn mount(&self) -> Option<Mount> {
+        let Record { snapshot, allow_other, ref layer, .. } = self.record;
+        let (state, layer, point) = (self.state.clone(), layer.clone(), self.root());
+        let mount = Mount { state, snapshot, layer, point, allow_other };
+        (self.record.backing == Backing::Overlay).then_some(mount)
+    }
+
+    /// Mounts an overlay unless it is mounted, repairing a dead mount.
+    pub fn ready(&self) -> Result<()> {
+        self.mount().map_or(Ok(()), |mount| mount.ensure().map(drop))
+    }
+
+    /// The server of an overlay that is mounted and answers.
+    pub fn server(&self) -> Option<Pid> {
+        self.mount()?.server()
+    }
+
+    /// Whether the mount of a server that died is still there.
+    pub fn is_stale(&self) -> bool {
+        self.layer().server().is_none() && self.mount().is_some_and(|mount| mount.is_attached())
+    }
+
+    /// Refuses a view that is in use.
+    pub fn unmount(&self) -> Result<()> {
+        match self.mount() {
+            Some(mount) => mount.unmount(),
+            None => checkout::refuse_in_use(&self.root()),
+        }
+    }
+
+    /// Deletes the view, with all that was written in it. Refuses one that is in use.
+    pub fn remove(&self) -> Result<()> {
+        self.unmount()?;
+        if self.record.backing == Backing::Worktree {
+            checkout::forget_worktree(self)?;
+        }
+        // The record goes first: half a view must never pass for a task's deletions.
+        let _ = fs::remove_file(self.dir().join(RECORD));
+        [self.dir(), self.layer().dir, self.scratch()].iter().try_for_each(|dir| remove_tree(dir))
+    }
+
+    /// Swaps two views, atomically. Both end up unmounted. Each name keeps its scratch directory.
+    pub fn exchange(&mut self, other: &mut Self) -> Result<()> {
+        self.unmount()?;
+        other.unmount()?;
+        rustix::fs::renameat_with(CWD, self.dir(), CWD, other.dir(), RenameFlags::EXCHANGE)
+            .at("replace", self.dir())?;
+        std::mem::swap(&mut self.record, &mut other.record);
+        for view in [&*self, other].into_iter().filter(|it| it.record.backing == Backing::Worktree)
+        {
+            checkout::worktree_moved(view)?;
+        }
+        durable::sync(&self.state.views())
+    }
+
+    /// The tree paths that may differ from the snapshot, sorted. The view is ready.
+    pub fn touched(&self, snapshot: &Snapshot) -> Result<Vec<BString>> {
+        if self.record.backing != Backing::Overlay {
+            return checkout::touched(self, snapshot);
+        }
+        // Pages written through a shared mapping reach the server only now.
+        let root = self.root();
+        fs::File::open(&root).and_then(|dir| Ok(rustix::fs::syncfs(dir)?)).at("sync", &root)?;
+        let report = fs::read(root.join(TOUCHED)).at("read the changes in", &root)?;
+        Ok(report.split_str("\0").filter(|path| !path.is_empty()).map(BString::from).collect())
+    }
+}
+
+/// `rm -rf`, also of read-only directories, such as Go's module cache has.
+pub fn remove_tree(dir: &Path) -> Result<()> {
+    fn make_writable(dir: &Path) {
+        let _ = rustix::fs::chmod(dir, rustix::fs::Mode::RWXU);
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        dirs.for_each(|entry| make_writable(&entry.path()));
+    }
+    match fs::remove_dir_all(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            make_writable(dir);
+            fs::remove_dir_all(dir).at("remove", dir)
+        }
+        removed => removed.at("remove", dir),
+    }
+}
