@@ -1,15 +1,20 @@
 //! Runs gix's merge.
 
-use bstr::ByteSlice;
+use bstr::{BStr, ByteSlice};
 use gix::ObjectId;
 use gix::diff::tree_with_rewrites::Change;
-use gix::merge::blob::{self, ResourceKind, builtin_driver::text::Labels};
+use gix::merge::blob::builtin_driver::text::{Conflict, Labels};
+use gix::merge::blob::{self, BuiltinDriver, PlatformRef, ResourceKind};
 use gix::merge::plumbing::tree::{self, ContentMerge, Resolution, TreatAsUnresolved};
 use gix::objs::tree::{Editor, EntryKind};
 use iop_overlay::{Error, Result};
 use tempfile::TempDir;
 
 use super::objects::Objects;
+use super::text;
+
+/// Git takes a larger file for binary.
+const TEXT_LIMIT: usize = 1023 << 20;
 
 /// What gix tells of one conflict or content merge.
 pub type Record = tree::Conflict;
@@ -50,56 +55,85 @@ impl Engine<'_> {
                 .hint("apply the task's diff by hand, and report this as a bug"));
         }
         for record in &mut outcome.conflicts {
-            objects.explain(self.merge_at_new_path(objects, &mut outcome.tree, record))?;
+            objects.explain(self.correct(objects, &mut outcome.tree, record))?;
         }
         let result = outcome.tree.write(|tree| objects.add_tree(tree).map_err(objects.keep()));
         Ok((objects.explain(result)?, outcome.conflicts))
     }
 
-    /// Merges again a file that theirs renamed. gix took its driver from our path, and git takes
-    /// it from the new one.
-    fn merge_at_new_path(
+    /// Does a content merge again where gix departs from git.
+    fn correct(
         &mut self,
         objects: &Objects,
         tree: &mut Editor,
         record: &mut Record,
-    ) -> gix::Result<()> {
-        let [Some(base), Some(ours), Some(theirs)] = inputs(record) else { return Ok(()) };
+    ) -> gix::Result {
+        let ids @ [_, Some(_), Some(_)] = inputs(record) else { return Ok(()) };
         let Ok(Resolution::OursModifiedTheirsModifiedThenBlobContentMerge { merged_blob: merged }) =
             &mut record.resolution
         else {
             return Ok(());
         };
-        let path = record.theirs.location();
-        let entry = tree.get(path.split_str("/")).filter(|it| it.oid == merged.merged_blob_id);
-        let Some(mode) = entry.map(|it| it.mode).filter(|mode| mode.is_blob()) else {
-            return Ok(());
-        };
-        if path == record.ours.location() || base == ours || base == theirs || ours == theirs {
-            return Ok(());
+        let found =
+            [record.ours.location(), record.theirs.location()].into_iter().find_map(|path| {
+                let entry = tree.get(path.split_str("/"))?;
+                (entry.oid == merged.merged_blob_id && entry.mode.is_blob())
+                    .then_some((path, entry.mode))
+            });
+        // Two files that meet at one path have no base, whatever each came from.
+        let one_file = record.ours.source_location() == record.theirs.source_location();
+        let Some((path, mode)) = found.filter(|_| one_file) else { return Ok(()) };
+        // gix takes the driver from our path, and git from the path where the file ends up.
+        let moved = path != record.ours.location();
+        if let Some(again) = self.merge_file(objects, path, ids, moved)? {
+            *merged = again;
+            tree.upsert(path.split_str("/"), mode.kind(), again.merged_blob_id)?;
         }
-        *merged = self.merge_file(objects, path, [base, ours, theirs])?;
-        tree.upsert(path.split_str("/"), mode.kind(), merged.merged_blob_id).map(|_| ())
+        Ok(())
     }
 
+    /// `None` if gix's first result stands.
     fn merge_file(
         &mut self,
         objects: &Objects,
-        path: &[u8],
-        ids: [ObjectId; 3],
-    ) -> gix::Result<ContentMerge> {
+        path: &BStr,
+        ids: [Option<ObjectId>; 3],
+        moved: bool,
+    ) -> gix::Result<Option<ContentMerge>> {
         use ResourceKind::{CommonAncestorOrBase, CurrentOrOurs, OtherOrTheirs};
         for (id, side) in ids.into_iter().zip([CommonAncestorOrBase, CurrentOrOurs, OtherOrTheirs])
         {
-            self.blobs.set_resource(Some(id), EntryKind::Blob, path.into(), side, objects)?;
+            self.blobs.set_resource(id, EntryKind::Blob, path, side, objects)?;
         }
-        let (merge, mut content) =
-            (self.blobs.prepare_merge(objects, self.options.blob_merge)?, Vec::new());
-        let (pick, resolution) =
-            merge.merge(&mut content, self.labels, &self.options.blob_merge_command_ctx)?;
-        let id = merge.id_by_pick(pick, &content, |it| gix::Result::Ok(objects.add_merged(it)))?;
-        Ok(ContentMerge { merged_blob_id: id.unwrap_or(ids[1]), resolution })
+        let merge = self.blobs.prepare_merge(objects, self.options.blob_merge)?;
+        let (id, resolution) = match merge_text(&merge, self.labels) {
+            Some((content, resolution)) => (Some(objects.add_merged(&content)), resolution),
+            None if moved => {
+                let (mut content, context) = (Vec::new(), &self.options.blob_merge_command_ctx);
+                let (pick, resolution) = merge.merge(&mut content, self.labels, context)?;
+                let add = |content: &[u8]| gix::Result::Ok(objects.add_merged(content));
+                (merge.id_by_pick(pick, &content, add)?, resolution)
+            }
+            None => return Ok(None),
+        };
+        Ok(id.map(|merged_blob_id| ContentMerge { merged_blob_id, resolution }))
     }
+}
+
+/// [`text::merge`], if the file is text under a built-in driver.
+fn merge_text(merge: &PlatformRef, labels: Labels) -> Option<(Vec<u8>, blob::Resolution)> {
+    let mut options = merge.options.text;
+    match merge.configured_driver() {
+        Err(BuiltinDriver::Text) => {}
+        Err(BuiltinDriver::Union) => options.conflict = Conflict::ResolveWithUnion,
+        _ => return None,
+    }
+    let texts = [merge.ancestor, merge.current, merge.other].map(|it| it.data.as_slice());
+    let texts = texts.map(Option::unwrap_or_default);
+    let is_text = |content: &&[u8]| {
+        content.len() <= TEXT_LIMIT && !content.iter().take(8000).any(|&byte| byte == 0)
+    };
+    texts.iter().all(is_text).then(|| text::merge(texts, labels, options))?
 }
 
 pub fn is_unresolved(record: &Record) -> bool {

@@ -2,16 +2,19 @@
 //!
 //! `overlap` finds the operations that can affect each other. Only those become git trees
 //! (`objects`) for gix to merge (`engine`), under the repository's settings (`settings`,
-//! `convert`). `outcome` turns the merged tree back into operations and conflicts.
+//! `convert`). `text` and `histogram` redo the text merges in which gix departs from git.
+//! `outcome` turns the merged tree back into operations and conflicts.
 
 mod convert;
 mod engine;
+mod histogram;
 mod line_ends;
 mod markers;
 mod objects;
 mod outcome;
 mod overlap;
 mod settings;
+mod text;
 
 use std::collections::HashMap;
 use std::path::Path;

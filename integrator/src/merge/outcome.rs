@@ -15,7 +15,7 @@ use iop_overlay::{Hash, Kind, Operation, RepoPath, Result, Version};
 
 use super::engine::{Record, inputs, is_unresolved};
 use super::objects::{ID_KIND, Objects};
-use super::overlap::{Overlap, at, under};
+use super::overlap::{Overlap, at, parents, under};
 use super::{Conflict, Merge, Merged, markers};
 
 const NAME_MAX: usize = 255;
@@ -137,7 +137,7 @@ impl Outcome<'_> {
         let placed = record.content_merge().and_then(|it| self.placed.get(&it.merged_blob_id));
         let (place, written) = match placed {
             Some((path, written)) => (path.clone(), *written),
-            None => (record.theirs.location().into(), true),
+            None => (self.find(record)?, true),
         };
         if written && !is_unresolved(record) {
             return Ok(None);
@@ -157,6 +157,22 @@ impl Outcome<'_> {
             paths.iter().map(|it| self.shortened.get(it).unwrap_or(it)).collect();
         let paths = paths.iter().map(|path| RepoPath::new(self.merge.repository, path)).collect();
         Ok(Some(Conflict { paths, reason, hunks }))
+    }
+
+    /// Where a record's file is in the result, if no new content was made for it.
+    fn find(&self, record: &Record) -> Result<BString> {
+        let hash = record.content_merge().and_then(|it| self.objects.hash(&it.merged_blob_id));
+        for path in paths(record) {
+            if self.version(&path)?.is_some_and(|version| Some(version.hash) == hash) {
+                return Ok(path);
+            }
+        }
+        Ok(record.theirs.location().into())
+    }
+
+    /// What the result holds at `path`.
+    fn version(&self, path: &[u8]) -> Result<Option<Version>> {
+        self.result.get(path).map_or_else(|| self.merge.our_version(path), |it| Ok(*it))
     }
 
     fn reason(&self, record: &Record) -> String {
@@ -188,12 +204,19 @@ impl Outcome<'_> {
 
     /// Keeps their version beside `path`. Git has an index to keep it in; a view has not.
     fn set_aside(&mut self, path: &[u8], theirs: &Change) -> Result<Option<BString>> {
-        let (mode, id) = theirs.entry_mode_and_id();
-        let Some(hash) = self.objects.hash(id) else { return Ok(None) };
-        let (dir, name) = split(path);
+        let version = at(self.merge.theirs, theirs.location()).and_then(|operation| operation.new);
+        if version.is_none() {
+            return Ok(None);
+        }
+        let (mut dir, name) = split(path);
+        for parent in parents(path) {
+            if self.version(parent)?.is_some() {
+                dir = split(parent).0;
+            }
+        }
         let name = [name, b"~", self.merge.labels.1.replace('/', "_").as_bytes()].concat();
         let aside = self.free_path(dir, &name)?;
-        self.result.insert(aside.clone(), Some(Version { kind: kind(mode), hash }));
+        self.result.insert(aside.clone(), version);
         Ok(Some(aside))
     }
 

@@ -122,6 +122,14 @@ fn their_binary_or_symlink_stands_beside_ours() {
 }
 
 #[test]
+fn their_binary_follows_our_rename_out_of_a_directory_that_became_a_file() {
+    let [base, ours, theirs] = ["0", "1", "2"].map(|it| text(&[(1, "\0"), (30, it)]));
+    let ours = [("d/f", GONE), ("d", "file"), ("e/f", &ours)];
+    let outcome = merge(&[("d/f", &base)], &ours, &[("d/f", &theirs)]);
+    assert_eq!(Vec::from_iter(outcome.files.keys()), ["d", "e/f", "e/f~task"]);
+}
+
+#[test]
 fn a_file_with_the_longest_name_can_be_set_aside() {
     let name = &"n".repeat(255);
     let inside = &format!("{name}/f");

@@ -105,6 +105,30 @@ fn history(seed: u64) -> [Tree; 3] {
     trees
 }
 
+/// One file of few distinct lines, so that many diffs are possible and git's choice matters.
+fn repetitive_history(seed: u64) -> [Tree; 3] {
+    let rng = &mut Rng::with_seed(seed);
+    let (path, distinct) = (rng.choice(["f", "f", "f", "f.union"]).unwrap(), rng.u8(2..12));
+    let lines = |rng: &mut Rng, most: usize| -> Vec<_> {
+        (0..rng.usize(..most)).map(|_| format!("{}\n", rng.u8(..distinct))).collect()
+    };
+    let most = rng.choice([20, 60, 300]).unwrap();
+    let base = lines(rng, most);
+    [0, 3, 3].map(|edits| {
+        let mut text = base.clone();
+        for _ in 0..edits {
+            let start = rng.usize(..=text.len());
+            let end = (start + rng.usize(..4)).min(text.len());
+            text.splice(start..end, lines(rng, 4));
+        }
+        if rng.u8(..20) == 0 {
+            text.push("no line end".into());
+        }
+        let file = |(path, text): (&str, String)| (path.into(), (Kind::File, text.into()));
+        [(".gitattributes", RULES.into()), (path, text.concat())].map(file).into()
+    })
+}
+
 /// Commits each tree, and gives the commits' ids.
 fn import<'a>(root: &std::path::Path, trees: impl Iterator<Item = &'a Tree>) -> Vec<String> {
     let mut script = tempfile::tempfile().unwrap();
@@ -161,9 +185,18 @@ fn check_result(
     Some(format!("their {:?} is lost", lost.as_bstr()))
 }
 
-/// `MERGE_SEEDS=FROM..TO` tries other histories.
 #[test]
 fn random_histories_merge_as_in_git() {
+    compare(history);
+}
+
+#[test]
+fn repeated_lines_merge_as_in_git() {
+    compare(repetitive_history);
+}
+
+/// `MERGE_SEEDS=FROM..TO` tries other histories.
+fn compare(history: fn(u64) -> [Tree; 3]) {
     let seeds = std::env::var("MERGE_SEEDS").unwrap_or("0..600".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let seeds = from.parse().unwrap()..to.parse().unwrap();
