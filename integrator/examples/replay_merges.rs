@@ -46,7 +46,8 @@ fn replay(root: &Path) -> Result<bool> {
         let base = base.trim();
         // With one side unchanged there is nothing to merge.
         let is_merge = !["", ours, theirs].contains(&base);
-        match is_merge.then(|| reference.compare([base, ours, theirs])).unwrap_or(Ok(None)) {
+        let compared = if is_merge { reference.compare([base, ours, theirs]) } else { Ok(None) };
+        match compared {
             Ok(None) => skipped += 1,
             Ok(Some(comparison)) => {
                 *counts.entry(comparison.verdict).or_default() += 1;

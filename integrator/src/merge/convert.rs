@@ -59,7 +59,7 @@ impl Converter {
     }
 
     /// What git would store for `content`. `base` gives what the path held before.
-    pub fn to_git(
+    pub fn git_form(
         &mut self,
         path: &[u8],
         content: Bytes,
@@ -83,7 +83,7 @@ impl Converter {
 
     /// The work tree's bytes for merged content, given those of the base, ours and theirs. `None`
     /// if a filter stands in the way: it would lose something, or be handed conflict markers.
-    pub fn to_work_tree(
+    pub fn work_tree_form(
         &mut self,
         path: &[u8],
         merged: Bytes,

@@ -136,8 +136,11 @@ impl<'a> Objects<'a> {
         wanted: bool,
     ) -> Result<(EntryMode, ObjectId)> {
         let mut id = file_id(hash);
+        if kind == Kind::Symlink {
+            return Ok((mode(kind), id));
+        }
         // The same bytes are another file to git at a path that converts them in another way.
-        while kind != Kind::Symlink {
+        loop {
             let new = Object::File { hash, path, wanted };
             let known = self.objects.borrow_mut().entry(id).or_insert(new).clone();
             let Object::File { path: first, wanted: was_wanted, .. } = known else { break };
@@ -153,13 +156,13 @@ impl<'a> Objects<'a> {
 
     fn converts_alike(&self, hash: Hash, a: &[u8], b: &[u8]) -> Result<bool> {
         let rules = |path| self.converter.borrow_mut().rules(path);
-        Ok(a == b || rules(a)? == rules(b)? || self.to_git(hash, a)? == self.to_git(hash, b)?)
+        Ok(a == b || rules(a)? == rules(b)? || self.git_form(hash, a)? == self.git_form(hash, b)?)
     }
 
-    fn to_git(&self, hash: Hash, path: &[u8]) -> Result<Bytes> {
+    fn git_form(&self, hash: Hash, path: &[u8]) -> Result<Bytes> {
         let Merge { base, contents, .. } = self.merge;
         let before = || base.version(path)?.map(|it| contents.content(it.hash)).transpose();
-        self.converter.borrow_mut().to_git(path, contents.content(hash)?, before)
+        self.converter.borrow_mut().git_form(path, contents.content(hash)?, before)
     }
 
     pub fn add_tree(&self, tree: &Tree) -> Result<ObjectId> {
@@ -204,7 +207,7 @@ impl<'a> Objects<'a> {
             Some(Object::Merged(bytes)) => bytes,
             Some(Object::File { wanted: false, .. }) => Bytes::new(),
             Some(Object::File { hash, path, .. }) => {
-                let bytes = self.to_git(hash, path)?;
+                let bytes = self.git_form(hash, path)?;
                 if Hash::of(&bytes) != hash {
                     self.converted.borrow_mut().insert(id.into(), bytes.clone());
                 }

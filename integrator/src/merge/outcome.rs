@@ -120,7 +120,7 @@ impl Outcome<'_> {
         let mut converter = self.objects.converter.borrow_mut();
         let content = match same {
             Some(content) => Some(content),
-            None => converter.to_work_tree(path, merged, &inputs, conflicted)?,
+            None => converter.work_tree_form(path, merged, &inputs, conflicted)?,
         };
         self.placed.insert(id, (path.into(), content.is_some()));
         let content = match (content, self.merge.our_version(path)?) {
