@@ -21,6 +21,7 @@ use fuser::{
 use parking_lot::Mutex;
 
 use super::convert::{self, attr};
+use super::linger::{Linger, Turn};
 use crate::layer::{Changes, Creation, Filesystem, Id, Inode, Outcome, Rename};
 
 const FOREVER: Duration = Duration::from_secs(1 << 30);
@@ -28,9 +29,15 @@ const GENERATION: Generation = Generation(0);
 /// This many files read in a row from one directory look like a scan.
 const SCAN: u32 = 4;
 
+/// What exists only once the view is mounted.
+pub struct Connection {
+    pub notifier: Notifier,
+    pub linger: Linger,
+}
+
 pub struct Adapter {
     filesystem: Mutex<Filesystem>,
-    notifier: Arc<OnceLock<Notifier>>,
+    connection: Arc<OnceLock<Connection>>,
     /// The directory of the last file read, and how many of its files were read in a row.
     reads: Mutex<(u64, u32)>,
 }
@@ -85,16 +92,24 @@ fn xattr(reply: ReplyXattr, room: u32, outcome: Outcome<Vec<u8>>) {
 }
 
 impl Adapter {
-    pub fn new(filesystem: Filesystem, notifier: Arc<OnceLock<Notifier>>) -> Self {
-        Self { filesystem: Mutex::new(filesystem), notifier, reads: Mutex::default() }
+    pub fn new(filesystem: Filesystem, connection: Arc<OnceLock<Connection>>) -> Self {
+        Self { filesystem: Mutex::new(filesystem), connection, reads: Mutex::default() }
+    }
+
+    /// The filesystem, to be held until the reply is sent.
+    fn turn(&self) -> Turn<'_> {
+        Turn {
+            filesystem: self.filesystem.lock(),
+            then: self.connection.get().map(|it| &it.linger),
+        }
     }
 
     fn make(&self, dir: INodeNo, name: &OsStr, new: Creation, reply: ReplyEntry) {
-        entry(reply, self.filesystem.lock().create(id(dir), Some(name.as_bytes()), new));
+        entry(reply, self.turn().create(id(dir), Some(name.as_bytes()), new));
     }
 
     fn forget_listing(&self, dir: u64) {
-        if let Some(notifier) = self.notifier.get() {
+        if let Some(Connection { notifier, .. }) = self.connection.get() {
             let _ = notifier.inval_inode(INodeNo(dir), 0, 0);
         }
     }
@@ -111,7 +126,7 @@ impl Adapter {
 
     /// A flush can take long, and other requests need not wait for it.
     fn sync(&self, inode: INodeNo, reply: ReplyEmpty) {
-        match self.filesystem.lock().sync(id(inode)) {
+        match self.turn().sync(id(inode)) {
             Ok(work) => rayon::spawn(move || empty(reply, work())),
             Err(error) => reply.error(error.into()),
         }
@@ -134,18 +149,18 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        match self.filesystem.lock().lookup(id(dir), name.as_bytes()).transpose() {
+        match self.turn().lookup(id(dir), name.as_bytes()).transpose() {
             Some(found) => entry(reply, found),
             None => reply.entry(&FOREVER, &convert::absent(), GENERATION),
         }
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
-        self.filesystem.lock().forget(id(inode), lookups);
+        self.turn().forget(id(inode), lookups);
     }
 
     fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        attributes(reply, self.filesystem.lock().inode(id(inode)));
+        attributes(reply, self.turn().inode(id(inode)));
     }
 
     fn setattr(
@@ -153,11 +168,11 @@ impl fuser::Filesystem for Adapter {
         drop_privileges: bool, reply: ReplyAttr,
     ) {
         let changes = convert::changes(asked, drop_privileges);
-        attributes(reply, self.filesystem.lock().change(id(inode), changes));
+        attributes(reply, self.turn().change(id(inode), changes));
     }
 
     fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
-        data(reply, self.filesystem.lock().read(id(inode), 0, u64::MAX));
+        data(reply, self.turn().read(id(inode), 0, u64::MAX));
     }
 
     fn mknod(
@@ -196,7 +211,7 @@ impl fuser::Filesystem for Adapter {
         owner: Owner, _: &[SecurityContext], reply: ReplyCreate,
     ) {
         let flags = FopenFlags::FOPEN_KEEP_CACHE;
-        match self.filesystem.lock().create(id(dir), None, creation(libc::S_IFREG, mode, owner)) {
+        match self.turn().create(id(dir), None, creation(libc::S_IFREG, mode, owner)) {
             // The kernel takes one link off as it makes the file a temporary one.
             Ok(inode) => {
                 let attr = attr(&Inode { nlink: 1, ..inode });
@@ -207,11 +222,11 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn link(&self, _: &Request, inode: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        entry(reply, self.filesystem.lock().link(id(inode), id(dir), name.as_bytes()));
+        entry(reply, self.turn().link(id(inode), id(dir), name.as_bytes()));
     }
 
     fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        empty(reply, self.filesystem.lock().remove(id(dir), name.as_bytes()));
+        empty(reply, self.turn().remove(id(dir), name.as_bytes()));
     }
 
     fn rmdir(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -229,7 +244,7 @@ impl fuser::Filesystem for Adapter {
             _ => return reply.error(Errno::EINVAL),
         };
         let (from, to) = ((id(dir), name.as_bytes()), (id(new_dir), new_name.as_bytes()));
-        empty(reply, self.filesystem.lock().rename(from, to, how));
+        empty(reply, self.turn().rename(from, to, how));
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -244,7 +259,7 @@ impl fuser::Filesystem for Adapter {
         &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u32, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        let mut filesystem = self.filesystem.lock();
+        let mut filesystem = self.turn();
         data(reply, filesystem.read(id(inode), offset, length.into()));
         if let (0, Some(dir)) = (offset, filesystem.pinned_parent(id(inode))) {
             self.note_read(dir);
@@ -255,7 +270,7 @@ impl fuser::Filesystem for Adapter {
         &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, data: &[u8],
         flags: WriteFlags, _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        let (mut filesystem, id) = (self.filesystem.lock(), id(inode));
+        let (mut filesystem, id) = (self.turn(), id(inode));
         let privileged = |inode: Inode| inode.attributes.mode & 0o6000 != 0;
         let written = filesystem.write(id, offset, data).and_then(|()| {
             if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && privileged(filesystem.inode(id)?) {
@@ -275,7 +290,7 @@ impl fuser::Filesystem for Adapter {
     ) {
         let zero = mode.bits() & (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE) != 0;
         let grow = mode.bits() & libc::FALLOC_FL_KEEP_SIZE == 0;
-        empty(reply, self.filesystem.lock().allocate(id(inode), offset, length, zero, grow));
+        empty(reply, self.turn().allocate(id(inode), offset, length, zero, grow));
     }
 
     fn fsync(&self, _: &Request, inode: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -289,7 +304,7 @@ impl fuser::Filesystem for Adapter {
     fn readdirplus(
         &self, _: &Request, dir: INodeNo, _: FileHandle, cookie: u64, mut reply: ReplyDirectoryPlus,
     ) {
-        let (mut filesystem, mut at_end) = (self.filesystem.lock(), true);
+        let (mut filesystem, mut at_end) = (self.turn(), true);
         let listed = filesystem.list(id(dir), cookie, |cookie, name, inode| {
             at_end = false;
             reply.add(cookie, OsStr::from_bytes(name), &FOREVER, &attr(inode), GENERATION)
@@ -306,7 +321,7 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        match rustix::fs::statvfs(&self.filesystem.lock().layer().dir) {
+        match rustix::fs::statvfs(&self.turn().layer().dir) {
             Ok(it) => reply.statfs(
                 it.f_blocks, it.f_bfree, it.f_bavail, it.f_files, it.f_ffree, it.f_bsize as u32,
                 255, it.f_frsize as u32,
@@ -316,11 +331,11 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn getxattr(&self, _: &Request, inode: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        xattr(reply, room, self.filesystem.lock().xattr(id(inode), name.as_bytes()));
+        xattr(reply, room, self.turn().xattr(id(inode), name.as_bytes()));
     }
 
-    fn listxattr(&self, _: &Request, inode: INodeNo, room: u32, reply: ReplyXattr) {
-        xattr(reply, room, Ok(self.filesystem.lock().xattr_names(id(inode))));
+    fn listxattr(&self, request: &Request, inode: INodeNo, room: u32, reply: ReplyXattr) {
+        xattr(reply, room, Ok(self.turn().xattr_names(id(inode), request.uid() == Some(0))));
     }
 
     fn setxattr(
@@ -328,11 +343,11 @@ impl fuser::Filesystem for Adapter {
         _: bool, reply: ReplyEmpty,
     ) {
         let flags = rustix::fs::XattrFlags::from_bits_truncate(flags.bits() as u32);
-        empty(reply, self.filesystem.lock().set_xattr(id(inode), name.as_bytes(), Some(value), flags));
+        empty(reply, self.turn().set_xattr(id(inode), name.as_bytes(), Some(value), flags));
     }
 
     fn removexattr(&self, _: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let flags = rustix::fs::XattrFlags::empty();
-        empty(reply, self.filesystem.lock().set_xattr(id(inode), name.as_bytes(), None, flags));
+        empty(reply, self.turn().set_xattr(id(inode), name.as_bytes(), None, flags));
     }
 }

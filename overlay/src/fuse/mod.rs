@@ -2,6 +2,7 @@
 
 mod adapter;
 mod convert;
+mod linger;
 mod mount;
 mod server;
 

@@ -116,7 +116,7 @@ impl Mount {
         Ok(())
     }
 
-    fn detach(&self, lazily: bool) -> Result<()> {
+    pub(super) fn detach(&self, lazily: bool) -> Result<()> {
         let flags = if lazily { UnmountFlags::DETACH } else { UnmountFlags::empty() };
         match rustix::mount::unmount(&self.point, flags | UnmountFlags::NOFOLLOW) {
             Err(Errno::PERM) => {}

@@ -1,17 +1,25 @@
 //! The server process of one view.
 
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 
 use fuser::{Config, MountOption, Session, SessionACL};
+use parking_lot::Mutex;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::Mount;
-use super::adapter::Adapter;
+use super::adapter::{Adapter, Connection};
+use super::linger::Linger;
 use crate::layer::Filesystem;
-use crate::{Context, Result, Snapshot, sys};
+use crate::{Context, Result, Snapshot, guard, sys};
 
 pub(super) const ARGUMENT: &str = "__serve";
 pub(super) const READY: &str = "ready";
+
+/// Taken for good by whichever ends the process: the end of the session, or a signal.
+static ENDING: Mutex<()> = Mutex::new(());
 
 /// Becomes a server and never returns, if this process was started as one.
 pub fn helper() {
@@ -31,6 +39,8 @@ fn serve(mount: &Mount) -> Result<()> {
     // The view outlives its maker, and must keep none of that process's pipes open.
     sys::close_inherited();
     rustix::process::setsid()?;
+    sys::unblock_signals()?;
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let _lock = mount.layer().lock()?;
     let filesystem =
         Filesystem::open(Snapshot::open(&mount.state, mount.snapshot)?, mount.layer())?;
@@ -43,10 +53,26 @@ fn serve(mount: &Mount) -> Result<()> {
         MountOption::DefaultPermissions,
         MountOption::NoAtime,
     ];
-    let notifier = Arc::new(OnceLock::new());
-    let adapter = Adapter::new(filesystem, notifier.clone());
+    let connection = Arc::new(OnceLock::new());
+    let adapter = Adapter::new(filesystem, connection.clone());
     let session = Session::new(adapter, &mount.point, &config).context(|| "FUSE")?;
-    let _ = notifier.set(session.notifier());
+    let linger = Linger::new(session.as_fd().try_clone_to_owned()?);
+    let _ = connection.set(Connection { notifier: session.notifier(), linger });
+    let mount = mount.clone();
+    std::thread::Builder::new().spawn(move || end_on(signals, &mount))?;
     let _ = writeln!(std::io::stdout(), "{READY}");
-    Ok(session.run()?)
+    let served = session.run();
+    std::mem::forget(ENDING.lock());
+    Ok(served?)
+}
+
+/// Leaves neither a dead mount nor an empty directory. All that was answered is in the journal.
+fn end_on(mut signals: Signals, mount: &Mount) {
+    signals.forever().next();
+    let _ending = ENDING.lock();
+    let ended = mount.detach(true).and_then(|()| guard::release(&mount.point));
+    if let Err(error) = &ended {
+        let _ = writeln!(std::io::stderr(), "{error}");
+    }
+    std::process::exit(ended.is_err().into());
 }

@@ -4,11 +4,13 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use super::filesystem::Filesystem;
-use super::journal::Journal;
+use super::journal::{Journal, Reserve};
 use super::record::{Id, Place, Record};
 use super::tree::{Body, Node};
 use crate::{Result, durable};
 
+/// The new journal, until it is whole.
+pub(super) const UNFINISHED: &str = "compacted";
 const SLACK: u64 = 64 << 20;
 /// Roughly what the records of one node, name or extent take.
 const RECORD: u64 = 96;
@@ -18,8 +20,7 @@ impl Filesystem {
         if self.journal.length < self.compact_at.max(SLACK) {
             return;
         }
-        let live: u64 = self.tree.nodes.values().map(live_bytes).sum();
-        if 2 * live < self.journal.length
+        if 2 * self.live_bytes() < self.journal.length
             && let Err(error) = self.compact()
         {
             tracing::warn!("cannot compact the journal: {error}");
@@ -27,17 +28,39 @@ impl Filesystem {
         self.compact_at = self.journal.length + SLACK.max(self.journal.length / 2);
     }
 
+    /// On a full disk: frees what deleted files hold in the journal, if the rest fits in the space
+    /// that is left. Returns whether it did.
+    pub(super) fn compact_for_room(&mut self) -> bool {
+        if std::mem::replace(&mut self.full_at, self.journal.length) == self.journal.length {
+            return false;
+        }
+        let live = self.live_bytes();
+        if live + live / 8 >= self.journal.length {
+            return false;
+        }
+        let compacted = self.journal.trim().is_ok() && self.compact().is_ok();
+        self.journal.restock();
+        self.full_at = self.journal.length;
+        compacted
+    }
+
+    fn live_bytes(&self) -> u64 {
+        self.tree.nodes.values().map(live_bytes).sum()
+    }
+
     /// Replaces the journal with the shortest one that gives the same tree.
     pub fn compact(&mut self) -> Result<()> {
-        let path = self.layer.dir.join("compacted");
+        let path = self.layer.dir.join(UNFINISHED);
         let _ = fs::remove_file(&path);
-        let mut journal = Journal::open(&path, self.tree.snapshot.id, |_, _, _| {})?;
-        let moves = self.write_state(&mut journal).and_then(|moves| {
-            journal.file.sync_data()?;
-            fs::rename(&path, self.layer.journal())?;
-            Ok(moves)
-        });
-        for (id, extent, position) in moves.inspect_err(|_| drop(fs::remove_file(&path)))? {
+        let written =
+            Journal::open(&path, self.tree.snapshot.id, |_, _, _| {}).and_then(|mut journal| {
+                let moves = self.write_state(&mut journal)?;
+                journal.file.sync_data()?;
+                fs::rename(&path, self.layer.journal())?;
+                Ok((journal, moves))
+            });
+        let (journal, moves) = written.inspect_err(|_| drop(fs::remove_file(&path)))?;
+        for (id, extent, position) in moves {
             if let Body::Content(content) = &mut self.tree.node_mut(id).body {
                 content.extents[extent].place = Place::Journal(position);
             }
@@ -53,7 +76,7 @@ impl Filesystem {
         // writing do to times and link counts.
         let attributes = |journal: &mut Journal| -> Result<()> {
             for (&id, node) in &self.tree.nodes {
-                journal.append(0, &[Record::Node { id, attributes: node.attributes }], &[])?;
+                copy(journal, &[Record::Node { id, attributes: node.attributes }], &[])?;
             }
             Ok(())
         };
@@ -66,18 +89,18 @@ impl Filesystem {
                     for (name, slot) in &dir.slots {
                         let record =
                             Record::Name { dir: id, name, to: slot.to, had_dir: slot.had_dir };
-                        journal.append(0, &[record], &[])?;
+                        copy(journal, &[record], &[])?;
                     }
                     continue;
                 }
             };
             let sizes = [content.pinned, content.size].map(|size| Record::Resize { id, size });
-            journal.append(0, &sizes, &[])?;
+            copy(journal, &sizes, &[])?;
             for (index, extent) in content.extents.iter().enumerate() {
                 let (offset, length) = (extent.start, extent.end - extent.start);
                 let Place::Journal(position) = extent.place else {
-                    journal.append(
-                        0,
+                    copy(
+                        journal,
                         &[Record::Write { id, offset, length, place: extent.place }],
                         &[],
                     )?;
@@ -86,7 +109,7 @@ impl Filesystem {
                 let mut data = vec![0; length as usize];
                 self.journal.file.read_exact_at(&mut data, position)?;
                 let record = Record::Write { id, offset, length, place: Place::Journal(0) };
-                moves.push((id, index, journal.append(0, &[record], &data)?));
+                moves.push((id, index, copy(journal, &[record], &data)?));
             }
         }
         attributes(journal)?;
@@ -99,10 +122,14 @@ impl Filesystem {
         let pinned = (id < self.tree.pinned).then(|| snapshot.xattrs(snapshot.entry(id)));
         for name in pinned.iter().flat_map(|pinned| pinned.keys()).chain(xattrs.keys()) {
             let value = xattrs.get(name).map(Vec::as_slice);
-            journal.append(0, &[Record::Xattr { id, name, value }], &[])?;
+            copy(journal, &[Record::Xattr { id, name, value }], &[])?;
         }
         Ok(())
     }
+}
+
+fn copy(journal: &mut Journal, records: &[Record], data: &[u8]) -> std::io::Result<u64> {
+    journal.append(0, records, data, Reserve::Spend)
 }
 
 fn live_bytes(node: &Node) -> u64 {

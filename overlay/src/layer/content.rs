@@ -29,7 +29,7 @@ pub struct Content {
     pub pinned: u64,
     /// Sorted, and apart.
     pub extents: Vec<Extent>,
-    /// Bytes ever put in the journal for this file.
+    /// Bytes put in the journal for this file since it was last empty.
     pub journalled: u64,
     /// Whether it has a file of its own.
     pub own: bool,
@@ -74,6 +74,9 @@ impl Content {
     }
 
     pub fn resize(&mut self, size: u64) {
+        if size == 0 {
+            *self = Self::default();
+        }
         self.extents.truncate(self.extents.partition_point(|extent| extent.start < size));
         if let Some(last) = self.extents.last_mut() {
             last.end = last.end.min(size);

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
@@ -84,7 +85,9 @@ impl Filesystem {
         }
         let snapshot = &self.tree.snapshot;
         let pinned = |end: u64| -> Outcome<Bytes> {
-            Ok(snapshot.store.read(&snapshot.entry(id).blob)?.slice(start as usize..end as usize))
+            let entry = snapshot.entries().get(id as usize).ok_or(Errno::ISDIR)?;
+            let whole = snapshot.store.read(&entry.blob)?;
+            Ok(whole.slice_ref(whole.get(start as usize..end as usize).ok_or(Errno::IO)?))
         };
         let Some(content) = self.tree.content(id) else { return pinned(end) };
         let mut buffer = vec![0; (end - start) as usize];
@@ -107,6 +110,9 @@ impl Filesystem {
         self.writable(id)?;
         let length = data.len() as u64;
         end_of(offset, length)?;
+        if length == 0 {
+            return Ok(());
+        }
         let (own, journalled) =
             self.tree.content(id).map_or((false, 0), |it| (it.own, it.journalled));
         if !own && journalled + length <= JOURNALLED {
@@ -116,7 +122,8 @@ impl Filesystem {
         if !own {
             self.unsynced.insert(id);
         }
-        let written = self.files.get(id)?.write_all_at(data, offset).and_then(|()| {
+        let written = self.with_room(|it| it.files.get(id)?.write_all_at(data, offset));
+        let written = written.and_then(|()| {
             self.commit(
                 stat::now(),
                 &[Record::Write { id, offset, length, place: Place::Own }],
@@ -135,7 +142,7 @@ impl Filesystem {
         let shrinks = self.tree.content(id).is_some_and(|it| it.own && size < it.size);
         self.commit(now, &[Record::Resize { id, size }, then], &[])?;
         if shrinks {
-            self.shrink_own(id, Some(size));
+            self.shrink_own(id, Some(size).filter(|size| *size > 0));
         }
         Ok(())
     }
@@ -178,11 +185,19 @@ impl Filesystem {
         let own = own.then(|| self.files.get(id)).transpose()?;
         self.unsynced.remove(&id);
         let (journal, dir) = (self.journal.file.clone(), self.layer.dir.clone());
+        let anchored = self.anchored.clone();
         Ok(move || {
-            own.map(|file| file.sync_data()).transpose()?;
+            if let Some(file) = own {
+                file.sync_data()?;
+                File::open(&dir)?.sync_all()?;
+            }
             journal.sync_data()?;
-            File::open(&dir)?.sync_all()?;
-            File::open(dir.join(".."))?.sync_all()
+            if !anchored.load(Acquire) {
+                File::open(&dir)?.sync_all()?;
+                File::open(dir.join(".."))?.sync_all()?;
+                anchored.store(true, Release);
+            }
+            Ok(())
         })
     }
 }

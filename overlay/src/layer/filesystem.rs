@@ -1,6 +1,8 @@
 //! The filesystem of one view: opening it, attributes, and the life of inodes.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::XattrFlags;
@@ -8,7 +10,7 @@ use rustix::io::Errno;
 
 use super::Layer;
 use super::data::OwnFiles;
-use super::journal::Journal;
+use super::journal::{Journal, Reserve};
 use super::record::{Attributes, Id, Record};
 use super::tree::Tree;
 use crate::stat::{self, Time};
@@ -32,6 +34,10 @@ pub struct Filesystem {
     pub(super) unsynced: FxHashSet<Id>,
     /// The journal length at which to look for garbage next.
     pub(super) compact_at: u64,
+    /// The journal length at which the disk was last found full.
+    pub(super) full_at: u64,
+    /// Whether the names that lead to the journal have been flushed.
+    pub(super) anchored: Arc<AtomicBool>,
 }
 
 /// What `stat` shows.
@@ -76,7 +82,9 @@ impl Filesystem {
         tree.nodes.retain(|_, node| node.attributes.links > 0);
         let files = OwnFiles::open(&layer.dir, |id| tree.content(id).is_some_and(|it| it.own))
             .at("read", &layer.dir)?;
-        let (lookups, reports, unsynced, next_report, compact_at) = Default::default();
+        let _ = std::fs::remove_file(layer.dir.join(super::compact::UNFINISHED));
+        let (lookups, reports, unsynced, next_report, compact_at, full_at, anchored) =
+            Default::default();
         Ok(Self {
             layer,
             tree,
@@ -87,6 +95,8 @@ impl Filesystem {
             next_report,
             unsynced,
             compact_at,
+            full_at,
+            anchored,
         })
     }
 
@@ -132,10 +142,30 @@ impl Filesystem {
 
     /// Journals some records, then applies them. After an error nothing has changed.
     pub(super) fn commit(&mut self, time: Time, records: &[Record], data: &[u8]) -> Outcome<()> {
-        let position = self.journal.append(time, records, data)?;
+        let frees = match records {
+            [Record::Name { to: None, .. }] => true,
+            [Record::Resize { id, size }, ..] => *size < self.tree.size(*id),
+            _ => false,
+        };
+        let reserve = if frees { Reserve::Spend } else { Reserve::Keep };
+        let position = self.with_room(|it| it.journal.append(time, records, data, reserve))?;
         self.tree.apply(time, records, position);
         self.compact_if_worthwhile();
         Ok(())
+    }
+
+    /// Tries a write again if the disk was full and the journal could give some of it back.
+    pub(super) fn with_room<T>(&mut self, write: impl Fn(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        match write(self) {
+            Err(error)
+                if matches!(error.kind(), StorageFull | QuotaExceeded)
+                    && self.compact_for_room() =>
+            {
+                write(self)
+            }
+            outcome => outcome,
+        }
     }
 
     /// An inode for a reply that the kernel will count.
@@ -193,10 +223,11 @@ impl Filesystem {
         Ok(value.flatten().ok_or(Errno::NODATA)?)
     }
 
-    /// The names, each ending in NUL.
-    pub fn xattr_names(&self, id: Id) -> Vec<u8> {
+    /// The names, each ending in NUL. Only root is told of `trusted.` ones.
+    pub fn xattr_names(&self, id: Id, is_root: bool) -> Vec<u8> {
         let xattrs = self.tree.exists(id).then(|| self.tree.xattrs(id)).unwrap_or_default();
-        xattrs.into_keys().flat_map(|name| name.into_iter().chain([0])).collect()
+        let shown = xattrs.into_keys().filter(|name| is_root || !name.starts_with(b"trusted."));
+        shown.flat_map(|name| name.into_iter().chain([0])).collect()
     }
 
     /// `None` removes the attribute.
@@ -209,7 +240,7 @@ impl Filesystem {
     ) -> Outcome<()> {
         self.writable(id)?;
         // An ACL would be stored but not obeyed. Refused, tools fall back to chmod.
-        if name.starts_with(b"system.") {
+        if !["user.", "trusted.", "security."].iter().any(|it| name.starts_with(it.as_bytes())) {
             return Err(Errno::OPNOTSUPP.into());
         }
         match self.xattr(id, name) {

@@ -7,12 +7,17 @@
 //!
 //! A frame is one request, written before it is answered, so a killed server loses nothing that it
 //! acknowledged. Replay ends at the first frame that is not whole.
+//!
+//! Blocks beyond the end are kept allocated, so that on a full disk a deletion can still be recorded.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
 
 use super::record::Record;
 use crate::stat::Time;
@@ -22,10 +27,21 @@ const MAGIC: &[u8; 12] = b"iop-journal\n";
 const FORMAT: u32 = 1;
 const HEADER: usize = 48;
 const FRAME_HEADER: usize = 12;
+/// The least that is kept allocated beyond the end: some thousands of deletions.
+const RESERVE: u64 = 256 << 10;
+
+/// Whether a frame may use up the reserve.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reserve {
+    Keep,
+    Spend,
+}
 
 pub struct Journal {
     pub file: Arc<File>,
     pub length: u64,
+    /// Blocks are known to be allocated up to here.
+    allocated: u64,
     frame: Vec<u8>,
 }
 
@@ -79,13 +95,46 @@ impl Journal {
             length += frame.len() as u64;
         }
         if size > length {
+            // Flushed, or after a power cut a frame of the old tail could follow a new one.
             file.set_len(length)?;
+            file.sync_data()?;
         }
-        Ok(Self { file: Arc::new(file), length, frame: Vec::new() })
+        Ok(Self { file: Arc::new(file), length, allocated: 0, frame: Vec::new() })
+    }
+
+    /// Makes sure that the reserve is whole beyond `end`. It grows with what there is to delete.
+    fn reserve(&mut self, end: u64) -> io::Result<()> {
+        let needed = end + RESERVE + end / 16;
+        if needed <= self.allocated {
+            return Ok(());
+        }
+        let (start, end) = (self.length, needed + RESERVE);
+        match rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, end - start) {
+            Ok(()) | Err(Errno::OPNOTSUPP) => self.allocated = end,
+            Err(errno) => return Err(errno.into()),
+        }
+        Ok(())
+    }
+
+    /// Gives back all that is beyond the last whole frame, the reserve too.
+    pub fn trim(&mut self) -> io::Result<()> {
+        self.allocated = 0;
+        self.file.set_len(self.length)
+    }
+
+    /// Takes the reserve again after [`Self::trim`], or as much of it as there is room for.
+    pub fn restock(&mut self) {
+        let _ = self.reserve(self.length);
     }
 
     /// Returns the position of the data. After an error the journal is as it was.
-    pub fn append(&mut self, time: Time, records: &[Record], data: &[u8]) -> io::Result<u64> {
+    pub fn append(
+        &mut self,
+        time: Time,
+        records: &[Record],
+        data: &[u8],
+        reserve: Reserve,
+    ) -> io::Result<u64> {
         let frame = &mut self.frame;
         frame.clear();
         frame.resize(FRAME_HEADER, 0);
@@ -96,9 +145,13 @@ impl Journal {
         frame.extend_from_slice(data);
         let sum = checksum(self.length, &frame[4..]);
         frame[..4].copy_from_slice(&sum.to_le_bytes());
-        self.file.write_all_at(frame, self.length)?;
-        let position = self.length + data_at as u64;
-        self.length += frame.len() as u64;
+        let (position, end) = (self.length + data_at as u64, self.length + frame.len() as u64);
+        if reserve == Reserve::Keep {
+            self.reserve(end)?;
+        }
+        // A torn frame must go: the file's length is how others see that the layer has changed.
+        self.file.write_all_at(&self.frame, self.length).inspect_err(|_| drop(self.trim()))?;
+        self.length = end;
         Ok(position)
     }
 }

@@ -10,6 +10,8 @@ mod filesystem;
 mod journal;
 mod names;
 mod record;
+#[cfg(test)]
+mod tests;
 mod touched;
 mod tree;
 
