@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 
 use super::convert::{self, attr};
 use super::linger::{Linger, Turn};
-use crate::layer::{Changes, Creation, Filesystem, Id, Inode, Outcome, Rename};
+use crate::layer::{Creation, Filesystem, Id, Inode, Outcome, Rename};
 
 const FOREVER: Duration = Duration::from_secs(1 << 30);
 const GENERATION: Generation = Generation(0);
@@ -127,7 +127,8 @@ impl Adapter {
     /// A flush can take long, and other requests need not wait for it.
     fn sync(&self, inode: INodeNo, reply: ReplyEmpty) {
         match self.turn().sync(id(inode)) {
-            Ok(work) => rayon::spawn(move || empty(reply, work())),
+            // Without a thread to be had, the reply is dropped, which answers EIO.
+            Ok(work) => drop(std::thread::Builder::new().spawn(move || empty(reply, work()))),
             Err(error) => reply.error(error.into()),
         }
     }
@@ -271,13 +272,9 @@ impl fuser::Filesystem for Adapter {
         flags: WriteFlags, _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
         let (mut filesystem, id) = (self.turn(), id(inode));
-        let privileged = |inode: Inode| inode.attributes.mode & 0o6000 != 0;
-        let written = filesystem.write(id, offset, data).and_then(|()| {
-            if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && privileged(filesystem.inode(id)?) {
-                filesystem.change(id, Changes { drop_privileges: true, ..Changes::default() })?;
-            }
-            Ok(())
-        });
+        let drop_privileges = flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
+        let written = (filesystem.prepare_edit(id, drop_privileges))
+            .and_then(|()| filesystem.write(id, offset, data));
         match written {
             Ok(()) => reply.written(data.len() as u32),
             Err(error) => reply.error(error.into()),
@@ -285,12 +282,15 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn fallocate(
-        &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u64,
+        &self, request: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u64,
         mode: FallocateFlags, reply: ReplyEmpty,
     ) {
         let zero = mode.bits() & (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE) != 0;
         let grow = mode.bits() & libc::FALLOC_FL_KEEP_SIZE == 0;
-        empty(reply, self.turn().allocate(id(inode), offset, length, zero, grow));
+        let (mut filesystem, id) = (self.turn(), id(inode));
+        // Unlike WRITE, this request has no flag for a caller who may not keep set-user-id.
+        let prepared = filesystem.prepare_edit(id, request.uid() != Some(0));
+        empty(reply, prepared.and_then(|()| filesystem.allocate(id, offset, length, zero, grow)));
     }
 
     fn fsync(&self, _: &Request, inode: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {

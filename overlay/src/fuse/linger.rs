@@ -34,17 +34,24 @@ impl Linger {
         Self { device, load, cores, spare: Mutex::new((Instant::now(), false)) }
     }
 
-    /// How many threads of the machine can run now, this one and the one just answered included.
+    /// How many threads of the machine can run now, this one included.
     fn runnable(&self) -> Option<usize> {
         let mut line = [0; 128];
         let length = self.load.as_ref()?.read_at(&mut line, 0).ok()?;
         line[..length].fields().nth(3)?.split_once_str("/")?.0.to_str().ok()?.parse().ok()
     }
 
+    fn has_request(&self) -> bool {
+        let mut device = [PollFd::new(&self.device, PollFlags::IN)];
+        rustix::event::poll(&mut device, Some(&Timespec::default())) != Ok(0)
+    }
+
     fn has_spare_core(&self, now: Instant) -> bool {
         let mut spare = self.spare.lock();
         if now - spare.0 > FRESH {
-            *spare = (now, self.runnable().is_some_and(|runnable| runnable <= self.cores));
+            // A client that is waiting already wants a core too.
+            let waiting = usize::from(self.has_request());
+            *spare = (now, self.runnable().is_some_and(|it| it + waiting <= self.cores));
         }
         spare.1
     }
@@ -54,10 +61,7 @@ impl Linger {
         if !self.has_spare_core(start) {
             return;
         }
-        let mut device = [PollFd::new(&self.device, PollFlags::IN)];
-        while rustix::event::poll(&mut device, Some(&Timespec::default())) == Ok(0)
-            && start.elapsed() < LINGER
-        {
+        while !self.has_request() && start.elapsed() < LINGER {
             // The client may have been woken on this very core.
             std::thread::yield_now();
         }

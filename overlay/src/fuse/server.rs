@@ -30,7 +30,9 @@ pub fn helper() {
     let mount = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes());
     let served = mount.map_err(Into::into).and_then(|mount| serve(&mount));
     if let Err(error) = &served {
+        // The first is for a command that waits for the mount; the second is the layer's log.
         let _ = writeln!(std::io::stdout(), "{error}");
+        let _ = writeln!(std::io::stderr(), "{error}");
     }
     std::process::exit(served.is_err().into());
 }

@@ -29,11 +29,13 @@ pub(super) struct OwnFiles {
 
 impl OwnFiles {
     /// Removes the files that a killed server left and that nothing uses.
-    pub fn open(dir: &Path, is_used: impl Fn(Id) -> bool) -> io::Result<Self> {
+    pub fn open(dir: &Path, journal: &File, is_used: impl Fn(Id) -> bool) -> io::Result<Self> {
         for entry in fs::read_dir(dir)? {
             let entry = entry?;
             let id = entry.file_name().to_str().and_then(|name| name.parse().ok());
             if id.is_some_and(|id| !is_used(id)) {
+                // The record that outdates it must survive a power cut first.
+                journal.sync_data()?;
                 fs::remove_file(entry.path())?;
             }
         }

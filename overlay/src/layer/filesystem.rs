@@ -80,8 +80,8 @@ impl Filesystem {
         })
         .at("read", &path)?;
         tree.nodes.retain(|_, node| node.attributes.links > 0);
-        let files = OwnFiles::open(&layer.dir, |id| tree.content(id).is_some_and(|it| it.own))
-            .at("read", &layer.dir)?;
+        let is_used = |id| tree.content(id).is_some_and(|it| it.own);
+        let files = OwnFiles::open(&layer.dir, &journal.file, is_used).at("read", &layer.dir)?;
         let _ = std::fs::remove_file(layer.dir.join(super::compact::UNFINISHED));
         let (lookups, reports, unsynced, next_report, compact_at, full_at, anchored) =
             Default::default();
@@ -216,6 +216,14 @@ impl Filesystem {
             None => self.commit(now, &[node], &[])?,
         }
         self.inode(id)
+    }
+
+    /// Before content changes: clears set-user-id and set-group-id, if the caller may not keep them.
+    pub fn prepare_edit(&mut self, id: Id, drop_privileges: bool) -> Outcome<()> {
+        if drop_privileges && self.writable(id)?.mode & (libc::S_ISUID | libc::S_ISGID) != 0 {
+            self.change(id, Changes { drop_privileges, ..Changes::default() })?;
+        }
+        Ok(())
     }
 
     pub fn xattr(&self, id: Id, name: &[u8]) -> Outcome<Vec<u8>> {

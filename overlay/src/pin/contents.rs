@@ -139,7 +139,7 @@ impl Pin<'_> {
 
 /// The `user.` attributes of a file, encoded. The others belong to the filesystem that it is on.
 fn user_xattrs(file: &File) -> Vec<u8> {
-    if rustix::fs::flistxattr(file, &mut [0u8; 0]).unwrap_or(0) == 0 {
+    if rustix::fs::flistxattr(file, &mut [0u8; 1]) != Err(Errno::RANGE) {
         return Vec::new();
     }
     let (mut names, mut value) = (vec![0; 1 << 16], vec![0; 1 << 16]);
