@@ -1,42 +1,56 @@
 //! The fallbacks: a snapshot written out as plain files.
 
-use std::path::Path;
+mod stamps;
+mod users;
+mod worktree;
+mod write;
 
-use bstr::BString;
+use std::fs;
 
-use crate::guard::Sandbox;
-use crate::{Error, Result, Snapshot, View};
+pub(crate) use stamps::touched;
+pub(crate) use users::refuse_in_use;
+pub(crate) use worktree::{admit_worktree, forget_worktree, is_linked, worktree_moved};
+
+use crate::git::{self, Pinned};
+use crate::{Context, Result, Snapshot, View, path};
+use stamps::Stamps;
 
 /// Fills the empty directory `view.root()`. The directory `view.layer().dir` is free for notes.
-pub(crate) fn create(_view: &View, _snapshot: &Snapshot) -> Result<()> {
-    Err(Error::new("this isolation is not built yet"))
+pub(crate) fn create(view: &View, snapshot: &Snapshot) -> Result<()> {
+    let (root, repositories) = (view.root(), &snapshot.about.repositories);
+    let (linked, private): (Vec<_>, Vec<_>) =
+        repositories.iter().partition(|pinned| worktree::is_to_link(view, snapshot, pinned));
+    let skipped: Vec<_> = linked.iter().filter_map(|it| snapshot.find(&it.private(""))).collect();
+    let mut stamps = write::files(snapshot, &root, &skipped)?;
+    for pinned in private {
+        let config = read(snapshot, &pinned.private("config"))?;
+        let files = [
+            ("index", &index(snapshot, pinned, &stamps)?[..]),
+            ("config", git::without_monitor(&config)),
+        ];
+        for (name, content) in files {
+            let tree_path = pinned.private(name);
+            let real = path::under(&root, &tree_path);
+            fs::write(&real, content).at("write", &real)?;
+            stamps.renew(snapshot, &root, &tree_path)?;
+        }
+    }
+    for pinned in linked {
+        worktree::link(view, snapshot, pinned, &index(snapshot, pinned, &stamps)?)?;
+    }
+    worktree_moved(view)?;
+    write::finish_dirs(snapshot, &root, &stamps)?;
+    stamps.save(view)
 }
 
-/// The tree paths that may differ from the snapshot, sorted: on both sides, and all below them.
-pub(crate) fn touched(_view: &View, _snapshot: &Snapshot) -> Result<Vec<BString>> {
-    Err(Error::new("this isolation is not built yet"))
+/// The pinned index, with the stat data of the files as they were written.
+fn index(snapshot: &Snapshot, pinned: &Pinned, stamps: &Stamps) -> Result<Vec<u8>> {
+    let stat = |path: &[u8]| stamps.get(snapshot.find(&path::join(&pinned.root, path))?);
+    git::restat(&read(snapshot, &pinned.private("index"))?, pinned.ids(), stat)
 }
 
-/// An error if a process has its directory, or a file open, below `root`.
-pub(crate) fn refuse_in_use(_root: &Path) -> Result<()> {
-    Ok(())
-}
-
-/// Lets a guarded task use the real repository's metadata, as a linked worktree must.
-pub(crate) fn admit_worktree(
-    _view: &View,
-    _snapshot: &Snapshot,
-    _sandbox: &mut Sandbox,
-) -> Result<()> {
-    Ok(())
-}
-
-/// Tells the real repositories where the view's worktrees are now.
-pub(crate) fn worktree_moved(_view: &View) -> Result<()> {
-    Ok(())
-}
-
-/// Takes the view's worktrees out of the real repositories, before its files are deleted.
-pub(crate) fn forget_worktree(_view: &View) -> Result<()> {
-    Ok(())
+/// The content at a tree path; none if there is no such file.
+fn read(snapshot: &Snapshot, tree_path: &[u8]) -> Result<bytes::Bytes> {
+    let entry = snapshot.find(tree_path).map(|index| snapshot.entry(index));
+    Ok(entry.map(|entry| snapshot.read(entry)).transpose()?.unwrap_or_default())
 }

@@ -71,7 +71,9 @@ impl Pin<'_> {
                         .hint("stop what writes to it, or add it to .gitignore or `hide`"));
                 }
                 Err(Failure::Restless) => self.leave_out(&path, "keeps changing"),
-                Err(Failure::Read(error)) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(Failure::Read(error)) if error.kind() == io::ErrorKind::NotFound => {
+                    self.vanished.fetch_add(1, Relaxed);
+                }
                 Err(Failure::Read(error)) => {
                     self.leave_out(&path, format!("unreadable: {}", error.kind()));
                 }

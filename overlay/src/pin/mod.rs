@@ -5,11 +5,11 @@ mod contents;
 mod scan;
 
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-pub(crate) use scan::{gitignore, open_dir};
+pub(crate) use scan::{gitignore, is_git_object, list, open_dir};
 
 use crate::git::Rules;
 use crate::path::{as_bytes, printable};
@@ -17,6 +17,9 @@ use crate::snapshot::{About, Index, LeftOut, Node};
 use crate::stat::{self, Time};
 use crate::store::{Store, Writer};
 use crate::{Error, Result, Scope, Snapshot, State, path};
+
+/// How often a git directory that keeps losing files is scanned.
+const SCANS: u32 = 4;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -52,6 +55,8 @@ pub(crate) struct Pin<'a> {
     hidden: Rules,
     shares: Vec<String>,
     left_out: Mutex<Vec<LeftOut>>,
+    /// How many paths were gone between listing and reading them.
+    vanished: AtomicU64,
 }
 
 /// Pins the workspace. The caller holds the workspace lock.
@@ -74,6 +79,7 @@ pub fn pin(state: &State, options: &Options, progress: &Progress) -> Result<Snap
         hidden: hidden(scope, &options.hide),
         shares: options.share.iter().map(share).collect(),
         left_out: Mutex::default(),
+        vanished: AtomicU64::new(0),
     };
 
     let (mut root, mut found) = pin.scan()?;
@@ -81,11 +87,12 @@ pub fn pin(state: &State, options: &Options, progress: &Progress) -> Result<Snap
     pin.store_contents(&mut root, &scope.base, b"")?;
     pin.writer.flush()?;
     // Inner repositories first: an outer one records their private HEADs.
-    found.sort_by(|a, b| b.0.cmp(&a.0));
+    found.sort_by(|a, b| b.root.cmp(&a.root));
     let mut repositories = Vec::new();
-    for (at, repository) in found {
+    for scan::Found { root: at, repository, ignored } in found {
         if let Some(work_tree) = root.find_mut(&at) {
-            repositories.push(repository.add_metadata(&pin, &at, work_tree)?);
+            let pinned = repository.add_metadata(&pin, &at, work_tree, &repositories, ignored)?;
+            repositories.push(pinned);
         }
     }
     repositories.reverse();
@@ -95,6 +102,7 @@ pub fn pin(state: &State, options: &Options, progress: &Progress) -> Result<Snap
     shares.retain(|share| root.find(share.as_bytes()).is_some());
     let mut left_out = left_out.into_inner();
     left_out.sort();
+    left_out.dedup();
     let (scope, hide) = (scope.clone(), options.hide.clone());
     Snapshot::create(state, &root, About { scope, repositories, left_out, shares, hide, files: 0 })
 }
@@ -131,8 +139,16 @@ impl Pin<'_> {
         tree_path: &[u8],
         keep: &(dyn Fn(&[u8]) -> bool + Sync),
     ) -> Result<Node> {
-        let mut node = self.scan_plain(real, tree_path, keep)?;
-        self.store_contents(&mut node, real, tree_path)?;
-        Ok(node)
+        let mut scans = 0;
+        loop {
+            let vanished = self.vanished.load(Relaxed);
+            let mut node = self.scan_plain(real, tree_path, keep)?;
+            self.store_contents(&mut node, real, tree_path)?;
+            scans += 1;
+            // What `git gc` takes away under the scan is in a pack that the scan may have missed.
+            if self.vanished.load(Relaxed) == vanished || scans == SCANS {
+                return Ok(node);
+            }
+        }
     }
 }

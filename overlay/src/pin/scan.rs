@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bstr::{BString, ByteSlice};
 use parking_lot::Mutex;
@@ -13,7 +14,7 @@ use rustix::fs::{CWD, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 
 use super::Pin;
-use crate::git::{Repository, Rules};
+use crate::git::{Repository, Rules, Tracked};
 use crate::path::{self, as_bytes, below, printable};
 use crate::snapshot::{Index, Node, RACY, SOURCE};
 use crate::stat::Stat;
@@ -22,15 +23,21 @@ use crate::{Context, Error, Result};
 /// Directories nested deeper than this are left out.
 const DEPTH_LIMIT: usize = 256;
 
-/// The repositories in the tree, by the tree path of their work trees.
-pub type Found = Vec<(BString, Arc<Repository>)>;
+/// A repository that gets private metadata.
+pub struct Found {
+    /// The tree path of its work tree.
+    pub root: BString,
+    pub repository: Arc<Repository>,
+    /// It lies in an ignored directory, so it has no source.
+    pub ignored: bool,
+}
 
 struct Scan<'a> {
     pin: &'a Pin<'a>,
     /// Given for a directory of git's, where nothing is source, hidden or a repository.
     keep: Option<&'a (dyn Fn(&[u8]) -> bool + Sync)>,
     outermost: Vec<&'a [u8]>,
-    found: Mutex<Found>,
+    found: Mutex<Vec<Found>>,
 }
 
 /// What holds in one directory.
@@ -39,8 +46,9 @@ struct Place {
     path: BString,
     depth: usize,
     previous: Option<Index>,
-    /// The innermost repository, with the tree path of its work tree.
-    repository: Option<(BString, Arc<Repository>)>,
+    /// The innermost repository.
+    repository: Option<Arc<Repository>>,
+    tracked: Tracked,
     rules: Rules,
     ignored: bool,
     /// Neither allowed by the ignore rules nor in the index: nothing below is source.
@@ -48,7 +56,7 @@ struct Place {
 }
 
 impl Pin<'_> {
-    pub(super) fn scan(&self) -> Result<(Node, Found)> {
+    pub(super) fn scan(&self) -> Result<(Node, Vec<Found>)> {
         let scope = &self.options.scope;
         let scan =
             Scan { pin: self, keep: None, outermost: scope.outermost(), found: Mutex::default() };
@@ -72,7 +80,7 @@ pub(crate) fn open_dir(dir: impl AsFd, name: &[u8]) -> rustix::io::Result<OwnedF
     rustix::fs::openat(dir, name, flags, Mode::empty())
 }
 
-fn list(dir: &OwnedFd) -> rustix::io::Result<Vec<BString>> {
+pub(crate) fn list(dir: &OwnedFd) -> rustix::io::Result<Vec<BString>> {
     let mut buffer = Vec::<MaybeUninit<u8>>::new();
     buffer.resize_with(32 << 10, MaybeUninit::uninit);
     let (mut entries, mut names) = (RawDir::new(dir, &mut buffer), Vec::new());
@@ -97,13 +105,15 @@ pub(crate) fn gitignore(dir: impl AsFd) -> Vec<u8> {
 }
 
 /// Whether a path is a file in git's object database that its name and size identify.
-pub(super) fn is_git_object(tree_path: &[u8]) -> bool {
+pub(crate) fn is_git_object(tree_path: &[u8]) -> bool {
     let (dir, name) = path::split(tree_path);
     let (objects, fan) = path::split(dir);
     let is_hex = |text: &[u8]| text.iter().all(u8::is_ascii_hexdigit);
     let loose = fan.len() == 2 && name.len() >= 38 && is_hex(name);
     let packed = fan == b"pack" && (name.ends_with(b".pack") || name.ends_with(b".idx"));
-    (loose || packed) && objects.ends_with(b"/objects") && objects.contains_str(".git/")
+    let large =
+        name.len() == 64 && is_hex(name) && path::split(objects).0.ends_with(b"/lfs/objects");
+    (large || (loose || packed) && objects.ends_with(b"/objects")) && objects.contains_str(".git/")
 }
 
 impl Scan<'_> {
@@ -158,10 +168,14 @@ impl Scan<'_> {
                 return Ok(true);
             }
         };
-        self.found.lock().push((place.path.clone(), repository.clone()));
+        self.found.lock().push(Found {
+            root: place.path.clone(),
+            repository: repository.clone(),
+            ignored: inert,
+        });
         if !inert {
             place.rules = repository.rules(&place.path);
-            place.repository = Some((place.path.clone(), repository));
+            (place.repository, place.tracked) = (Some(repository), Tracked::default());
             (place.ignored, place.foreign) = (false, false);
         }
         Ok(true)
@@ -189,7 +203,7 @@ impl Scan<'_> {
         if self.keep.is_none() && pin.hidden.ignores(&path, stat.is_dir()) {
             return Ok(None);
         }
-        let (ignored, foreign) = self.classify(&path, &stat, parent, &name)?;
+        let (ignored, foreign, tracked) = self.classify(&path, &stat, parent, &name)?;
         if pin.shares.iter().any(|share| share.as_bytes() == path) {
             return self.share(&path, &stat, foreign).map(Some);
         }
@@ -207,7 +221,8 @@ impl Scan<'_> {
             };
             let (repository, rules) = (parent.repository.clone(), parent.rules.clone());
             let depth = parent.depth + 1;
-            let place = Place { path, depth, previous, repository, rules, ignored, foreign };
+            let place =
+                Place { path, depth, previous, repository, tracked, rules, ignored, foreign };
             node.children = self.children(&dir, place)?;
             if node.children.iter().any(Node::is_source) {
                 node.flags |= SOURCE;
@@ -223,27 +238,26 @@ impl Scan<'_> {
         Ok(Some(node))
     }
 
-    /// Whether the ignore rules match a path, and whether it is no source.
+    /// Whether the ignore rules match a path, whether it is no source, and what is tracked in it.
     fn classify(
         &self,
         path: &[u8],
         stat: &Stat,
         parent: &Place,
         name: &[u8],
-    ) -> Result<(bool, bool)> {
-        let Some((root, repository)) = parent.repository.as_ref().filter(|_| !parent.foreign)
-        else {
-            return Ok((true, true));
+    ) -> Result<(bool, bool, Tracked)> {
+        let Some(repository) = parent.repository.as_ref().filter(|_| !parent.foreign) else {
+            return Ok((true, true, Tracked::default()));
         };
         if name.eq_ignore_ascii_case(b".git") {
-            return Ok((true, true));
+            return Ok((true, true, Tracked::default()));
         }
-        let tracked = repository.tracks(below(root, path).unwrap_or_default())?;
+        let (tracked, below) = repository.find(&parent.tracked, name)?;
         if tracked && !stat.is_dir() {
-            return Ok((false, false));
+            return Ok((false, false, below));
         }
         let ignored = parent.ignored || parent.rules.ignores(path, stat.is_dir());
-        Ok((ignored, ignored && !tracked))
+        Ok((ignored, ignored && !tracked, below))
     }
 
     /// Takes over the stored content of a file that has not changed since the last pin.
@@ -259,8 +273,9 @@ impl Scan<'_> {
     }
 
     fn unreadable(&self, path: &[u8], errno: Errno) -> Option<Node> {
-        if errno != Errno::NOENT {
-            self.pin.leave_out(path, format!("unreadable: {}", errno.kind()));
+        match errno {
+            Errno::NOENT => _ = self.pin.vanished.fetch_add(1, Relaxed),
+            _ => self.pin.leave_out(path, format!("unreadable: {}", errno.kind())),
         }
         None
     }

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fuse::Mount;
 use crate::layer::{Layer, TOUCHED};
-use crate::{Context, Error, Hash, Result, Snapshot, State, checkout, durable, guard, path};
+use crate::{Context, Error, Hash, Result, Snapshot, State, checkout, durable, git, guard, path};
 
 const RECORD: &str = ".iop-view";
 const FORMAT: u32 = 1;
@@ -110,7 +110,8 @@ impl View {
         match self.record.backing {
             Backing::Overlay => std::thread::scope(|threads| {
                 let written = threads.spawn(write_record);
-                self.ready().and(written.join().expect("it does not panic"))
+                let ready = self.ready().and_then(|()| git::locate(self, snapshot));
+                ready.and(written.join().expect("it does not panic"))
             }),
             _ => checkout::create(self, snapshot).and_then(|()| write_record()),
         }
@@ -208,8 +209,10 @@ impl View {
         rustix::fs::renameat_with(CWD, self.dir(), CWD, other.dir(), RenameFlags::EXCHANGE)
             .at("replace", self.dir())?;
         std::mem::swap(&mut self.record, &mut other.record);
-        for view in [&*self, other].into_iter().filter(|it| it.record.backing == Backing::Worktree)
-        {
+        // A temporary view gives up its branch first, for the other to take the name.
+        let mut views = [&*self, other];
+        views.sort_by_key(|view| !view.name.starts_with('.'));
+        for view in views.into_iter().filter(|it| it.record.backing == Backing::Worktree) {
             checkout::worktree_moved(view)?;
         }
         durable::sync(&self.state.views())
@@ -224,7 +227,10 @@ impl View {
         let root = self.root();
         fs::File::open(&root).and_then(|dir| Ok(rustix::fs::syncfs(dir)?)).at("sync", &root)?;
         let report = fs::read(root.join(TOUCHED)).at("read the changes in", &root)?;
-        Ok(report.split_str("\0").filter(|path| !path.is_empty()).map(BString::from).collect())
+        let paths = report.split_str("\0").filter(|path| !path.is_empty());
+        let mut touched = paths.map(BString::from).collect();
+        git::forget_located(self, snapshot, &mut touched);
+        Ok(touched)
     }
 }
 

@@ -1,0 +1,235 @@
+//! The `worktree` fallback: a view whose repositories are linked worktrees of the real ones.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use bstr::{BString, ByteSlice};
+use serde::{Deserialize, Serialize};
+
+use super::read;
+use crate::git::{self, Notes, Pinned};
+use crate::guard::{Guard, Sandbox};
+use crate::path::{self, as_bytes, as_path};
+use crate::view::{Backing, remove_tree};
+use crate::{Context, Result, Snapshot, View, durable};
+
+/// In the view's directory, so that it moves with it. The name carries the format.
+const LINKS: &str = ".iop-worktrees-1";
+
+/// One linked worktree. It is recorded before anything is made in the real repository.
+#[derive(Serialize, Deserialize)]
+struct Link {
+    #[serde(with = "path::text")]
+    root: BString,
+    #[serde(with = "path::os_text")]
+    common_dir: PathBuf,
+    /// Its name among the repository's worktrees.
+    name: String,
+    start: Option<String>,
+    real_head: Option<String>,
+    /// The full name of its branch. A temporary view has none.
+    branch: Option<String>,
+}
+
+fn links(view: &View) -> Result<Vec<Link>> {
+    let path = view.dir().join(LINKS);
+    match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        bytes => serde_json::from_slice(&bytes.at("read", &path)?).at("read", &path),
+    }
+}
+
+fn save(view: &View, links: &[Link]) -> Result<()> {
+    durable::write(&view.dir().join(LINKS), &serde_json::to_vec(links)?)
+}
+
+fn write(path: &Path, parts: &[&[u8]]) -> Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    fs::create_dir_all(dir).and_then(|()| fs::write(path, parts.concat())).at("write", path)
+}
+
+/// Submodules and nested repositories that are not declared keep their private metadata.
+pub(super) fn is_to_link(view: &View, snapshot: &Snapshot, pinned: &Pinned) -> bool {
+    let mut declared = snapshot.scope().repositories.iter();
+    view.record.backing == Backing::Worktree && declared.any(|it| it.root == pinned.root)
+}
+
+pub(crate) fn is_linked(view: &View, pinned: &Pinned) -> bool {
+    view.record.backing == Backing::Worktree
+        && path::under(&view.root(), &pinned.private("")).is_file()
+}
+
+/// The path by which a view reaches a real git directory. The real path will not do: in a task's
+/// namespace that shows the view. So this is a symlink outside the namespace, and a mount inside.
+fn passage(view: &View, number: usize) -> PathBuf {
+    view.layer().dir.join(format!("git-{number}"))
+}
+
+/// Makes the files at `pinned.root` a linked worktree, detached at the commit that views start on.
+pub(super) fn link(view: &View, snapshot: &Snapshot, pinned: &Pinned, index: &[u8]) -> Result<()> {
+    let mut links = links(view)?;
+    let (passage, name) =
+        (passage(view, links.len()), format!("iop-{}-{}", view.record.layer, links.len()));
+    let link = Link {
+        root: pinned.root.clone(),
+        common_dir: pinned.common_dir.clone(),
+        name: name.clone(),
+        start: pinned.start.clone(),
+        real_head: pinned.head.commit.clone(),
+        branch: None,
+    };
+    let (own, head) = (link.git_dir(), link.detached());
+    links.push(link);
+    save(view, &links)?;
+
+    for path in Notes::read(snapshot, pinned)?.objects {
+        let real = path::under(&pinned.common_dir, &path);
+        if !real.exists() {
+            add_object(&real, &read(snapshot, &pinned.private(&path))?).at("write", &real)?;
+        }
+    }
+    // Another task's `git gc` cannot see this view, and would take it for deleted.
+    write(&own.join("locked"), &[b"an iop-agent task uses it\n"])?;
+    write(&own.join("commondir"), &[b"../..\n"])?;
+    write(&own.join("HEAD"), &[head.as_bytes()])?;
+    write(&own.join("index"), &[index])?;
+    for name in ["info/sparse-checkout", "config.worktree"] {
+        if let Ok(text) = fs::read(pinned.git_dir.join(name)) {
+            write(&own.join(name), &[&text])?;
+        }
+    }
+    let config = own.join("config.worktree");
+    for key in ["core.worktree", "core.bare"].iter().filter(|_| config.exists()) {
+        // It fails where the key is not set.
+        let _ = git::run(&view.dir(), &[&"config", &"--file", &config, &"--unset-all", key], b"");
+    }
+    symlink(&pinned.common_dir, &passage).at("write", &passage)?;
+    let pointer = passage.join("worktrees").join(name);
+    write(
+        &path::under(&view.root(), &pinned.private("")),
+        &[b"gitdir: ", as_bytes(&pointer), b"\n"],
+    )
+}
+
+fn add_object(path: &Path, content: &[u8]) -> Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    fs::create_dir_all(dir)?;
+    let mut file = tempfile::NamedTempFile::with_prefix_in("tmp_obj_", dir)?;
+    file.write_all(content)?;
+    file.as_file().set_permissions(fs::Permissions::from_mode(0o444))?;
+    durable::persist(file, path)
+}
+
+impl Link {
+    fn git_dir(&self) -> PathBuf {
+        self.common_dir.join("worktrees").join(&self.name)
+    }
+
+    /// The text of a HEAD that is on no branch of the user's.
+    fn detached(&self) -> String {
+        self.start.clone().unwrap_or_else(|| format!("ref: refs/heads/{}", self.name)) + "\n"
+    }
+
+    fn git(&self, arguments: &[&str]) -> Result<BString> {
+        let mut all: Vec<&dyn AsRef<std::ffi::OsStr>> = vec![&"--git-dir=."];
+        all.extend(arguments.iter().map(|it| it as &dyn AsRef<_>));
+        git::run(&self.common_dir, &all, b"")
+    }
+
+    /// The first name for a task's branch that is free: `iop/ID`, then `iop/ID-2`, and so on.
+    fn free_branch(&self, task: &str) -> Result<String> {
+        let taken = self.git(&["for-each-ref", "--format=%(refname)", "refs/heads/iop"])?;
+        let task = gix::validate::reference::name_partial_or_sanitize(task.into());
+        let suffixes = std::iter::once(String::new()).chain((2..).map(|it| format!("-{it}")));
+        let mut names = suffixes.map(|suffix| format!("refs/heads/iop/{task}{suffix}"));
+        Ok(names.find(|name| taken.lines().all(|it| it != name.as_bytes())).expect("it has no end"))
+    }
+
+    /// Leaves the branch, and deletes it unless it holds commits of the task's.
+    fn leave_branch(&mut self) -> Result<()> {
+        let Some(branch) = self.branch.take().filter(|_| self.common_dir.exists()) else {
+            return Ok(());
+        };
+        let tip = self.git(&["for-each-ref", "--format=%(objectname)", &branch])?.to_string();
+        let (tip, head) = (tip.trim_end(), self.git_dir().join("HEAD"));
+        if fs::read(&head).is_ok_and(|text| text == format!("ref: {branch}\n").as_bytes()) {
+            let detached = if tip.is_empty() { self.detached() } else { format!("{tip}\n") };
+            write(&head, &[detached.as_bytes()])?;
+        }
+        if [&self.start, &self.real_head].iter().any(|id| id.as_deref() == Some(tip)) {
+            self.git(&["update-ref", "-d", &branch, tip])?;
+        }
+        Ok(())
+    }
+
+    /// Puts a HEAD that is detached, or has no commit yet, on a new branch.
+    fn enter_branch(&self, branch: &str) -> Result<()> {
+        let head = self.git_dir().join("HEAD");
+        let text = fs::read_to_string(&head).at("read", &head)?;
+        if !text.starts_with("ref:") {
+            self.git(&["update-ref", branch, text.trim_end(), ""])?;
+        } else if text != self.detached() {
+            return Ok(());
+        }
+        write(&head, &[b"ref: ", branch.as_bytes(), b"\n"])
+    }
+}
+
+/// Tells the real repositories where the view's worktrees are now, and names their branches for it.
+pub(crate) fn worktree_moved(view: &View) -> Result<()> {
+    let mut links = links(view)?;
+    for number in 0..links.len() {
+        let link = &mut links[number];
+        let pointer = path::under(&view.root(), &link.root).join(".git");
+        write(&link.git_dir().join("gitdir"), &[as_bytes(&pointer), b"\n"])?;
+        link.leave_branch()?;
+        if !view.name.starts_with('.') {
+            link.branch = Some(link.free_branch(&view.name)?);
+        }
+        save(view, &links)?;
+        if let Some(branch) = &links[number].branch {
+            links[number].enter_branch(branch)?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes the view's worktrees out of the real repositories, before its files are deleted.
+pub(crate) fn forget_worktree(view: &View) -> Result<()> {
+    for mut link in links(view)? {
+        link.leave_branch()?;
+        remove_tree(&link.git_dir())?;
+        let _ = fs::remove_dir(link.common_dir.join("worktrees"));
+    }
+    Ok(())
+}
+
+/// Lets a guarded task use the real repository's metadata, as a linked worktree must.
+pub(crate) fn admit_worktree(
+    view: &View,
+    _snapshot: &Snapshot,
+    sandbox: &mut Sandbox,
+) -> Result<()> {
+    for (number, Link { common_dir, .. }) in links(view)?.into_iter().enumerate() {
+        sandbox.read_only.retain(|dir| !dir.starts_with(&common_dir));
+        // `git worktree repair` and `remove` reach the user's other worktrees through it.
+        let others = fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten();
+        let pointers = others.filter_map(|entry| {
+            let pointer = fs::read(entry.path().join("gitdir")).ok()?;
+            entry.path().join(as_path(pointer.trim_end())).parent()?.canonicalize().ok()
+        });
+        let is_covered = |dir: &PathBuf| {
+            let mut covered = sandbox.shows.iter().map(|(_, real)| real).chain([&sandbox.state]);
+            covered.any(|it| dir.starts_with(it) || it.starts_with(dir))
+        };
+        let pointers: Vec<_> = pointers.filter(|dir| !is_covered(dir)).collect();
+        sandbox.read_only.extend(pointers);
+        match sandbox.guard {
+            Guard::Namespace => sandbox.shows.push((common_dir, passage(view, number))),
+            _ => sandbox.own.push(common_dir),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,247 @@
+//! A repository's private git directory: a copy that stands alone, wherever the real one is.
+
+use std::fs;
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use parking_lot::Mutex;
+
+use super::command::Installed;
+use super::commit::Inputs;
+use super::notes::{NOTES, Notes};
+use super::objects::Made;
+use super::repository::NESTED;
+use super::{Head, Pinned, Repository, config, monitor};
+use crate::path::{self, as_path, below};
+use crate::pin::Pin;
+use crate::snapshot::Node;
+use crate::stat::Stat;
+use crate::{Context, Hash, Result};
+
+/// Paths in a git directory that are made anew, lead elsewhere, or belong to what the user is in the
+/// middle of. A task's `git stash pop` must not find the user's stash.
+const DROPPED: [&str; 24] = [
+    "commondir",
+    "config",
+    "config.worktree",
+    "gc.log",
+    "gc.pid",
+    "gitdir",
+    "index",
+    "info/sparse-checkout",
+    "lfs/tmp",
+    "logs/HEAD",
+    "logs/refs/stash",
+    "modules",
+    "objects/info/alternates",
+    "objects/info/http-alternates",
+    "packed-refs",
+    "rebase-apply",
+    "rebase-merge",
+    "refs/bisect",
+    "refs/rewritten",
+    "refs/stash",
+    "refs/worktree",
+    "sequencer",
+    "worktrees",
+    NOTES,
+];
+
+fn is_kept(path: &[u8]) -> bool {
+    let (dir, name) = path::split(path);
+    let is_state = name.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'_')
+        || [&b"sharedindex."[..], b"fsmonitor"].iter().any(|start| name.starts_with(start));
+    let is_unfinished = [&b"tmp_"[..], b".tmp-"].iter().any(|start| name.starts_with(start));
+    !(DROPPED.iter().any(|it| it.as_bytes() == path)
+        || name.ends_with(b".lock")
+        || (dir.is_empty() && is_state)
+        || (path.starts_with(b"objects/") && is_unfinished))
+}
+
+impl Repository {
+    /// Adds the private `.git` to `work_tree`, whose files are stored and which is at `root`.
+    /// `done` are the repositories that have theirs, which include all inside this one.
+    pub(crate) fn add_metadata(
+        &self,
+        pin: &Pin,
+        root: &[u8],
+        work_tree: &mut Node,
+        done: &[Pinned],
+        ignored: bool,
+    ) -> Result<Pinned> {
+        let (git, head, (git_dir, common_dir)) = (self.local(), self.head_ref()?, self.dirs()?);
+        let earlier = pin.previous.iter().flat_map(|it| &it.about.repositories);
+        let installed = Installed::find(done.iter().chain(earlier).next().map(|it| it.git));
+        let mut pinned = Pinned {
+            root: root.into(),
+            head: Head::of(&head),
+            git_dir,
+            common_dir,
+            git: installed,
+            sha256: git.object_hash() == gix::hash::Kind::Sha256,
+            ..Pinned::default()
+        };
+        let made =
+            Made { pin, ids: pinned.ids(), dir: pinned.private(""), files: Mutex::default() };
+        let inner = done.iter().filter_map(|it| Some((below(root, &it.root)?, it)));
+        let inner: Vec<_> = inner.collect();
+
+        let (exclude, user) = (self.exclude(&inner)?, self.user_excludes());
+        let monitored = installed.can_monitor && !ignored;
+        let mut config = config::private(&git, &self.work_tree, &pinned.common_dir)?;
+        let inputs = Inputs {
+            repository: self,
+            made: &made,
+            work_tree,
+            head: head.1,
+            inner: &inner,
+            excludes: monitored.then_some([Some(&exclude), user.as_deref()]),
+            settings: self.settings()?,
+            ignored,
+        };
+        start(&inputs, &mut pinned).at("commit the uncommitted work of", &self.work_tree)?;
+        if monitored {
+            config.extend(monitor::config().bytes());
+        }
+        made.file("config", &config)?;
+        made.file("info/exclude", &exclude)?;
+        add_refs(&made, &pinned, head.0.as_ref().map(|name| name.as_bstr().as_bytes()))?;
+
+        // Last, so that it has every object that the HEAD and the index above name.
+        let mut dir = self.copy(pin, &pinned)?;
+        let like = Stat { mtime: work_tree.stat.mtime, ctime: work_tree.stat.mtime, ..dir.stat };
+        dir.stat = Node::synthetic(b"", dir.stat.mode, None, &like).stat;
+        for (path, blob) in made.files.into_inner() {
+            let (parent, name) = path::split(&path);
+            let mode = if path.starts_with(b"objects/") { 0o444 } else { 0o644 };
+            let file = Node::synthetic(name, libc::S_IFREG | mode, Some(blob), &like);
+            make_dirs(&mut dir, parent, &like).insert(file);
+        }
+        work_tree.insert(dir);
+        Ok(pinned)
+    }
+
+    /// The real `info/exclude`, and a line for each nested repository that is no submodule.
+    fn exclude(&self, inner: &[(&[u8], &Pinned)]) -> Result<Vec<u8>> {
+        let mut text = self.info("exclude");
+        for (path, _) in inner {
+            if !self.tracks(path)? {
+                text.extend(format!("\n{NESTED}\n/").bytes());
+                text.extend(path.iter().flat_map(|&byte| match byte {
+                    b'\n' => vec![b'?'],
+                    b'*' | b'?' | b'[' | b'\\' => vec![b'\\', byte],
+                    _ => vec![byte],
+                }));
+                text.extend(b"/\n");
+            }
+        }
+        Ok(text)
+    }
+
+    /// The hash of all outside the work tree that decides what git stores for a file.
+    fn settings(&self) -> Result<Hash> {
+        let (git, mut all) = (self.local(), self.info("attributes"));
+        let config = git.config_snapshot();
+        for name in ["core", "filter"] {
+            let sections = config.sections_by_name(name).into_iter().flatten();
+            all.extend(sections.flat_map(|section| Vec::from(section.to_bstring())));
+        }
+        all.extend(git.attribute_global_paths()?.iter().flat_map(fs::read).flatten());
+        Ok(Hash::of(&all))
+    }
+
+    /// The real git directory, with all that it borrows or links to.
+    fn copy(&self, pin: &Pin, pinned: &Pinned) -> Result<Node> {
+        let (git, top) = (self.local(), pinned.private(""));
+        let keep = |path: &[u8]| is_kept(below(&top, path).unwrap_or_default());
+        let copy = |real: &Path, at: &[u8]| pin.copy_git_dir(real, &pinned.private(at), &keep);
+        let mut dir = copy(&pinned.common_dir, b"")?;
+        for link in dir.children.iter_mut().filter(|child| child.stat.is_symlink()) {
+            let real = pinned.common_dir.join(as_path(&link.name));
+            if real.is_dir() {
+                *link = copy(&real, &link.name)?;
+            } else if let Ok(content) = fs::read(&real) {
+                let blob = Some(pin.writer.add(&content)?);
+                *link = Node::synthetic(&link.name, libc::S_IFREG | 0o644, blob, &link.stat);
+            }
+        }
+        dir.children.retain(|child| !child.stat.is_symlink());
+        let like = dir.stat;
+        for real in git.objects.store_ref().alternate_db_paths()?.iter().filter(|it| it.is_dir()) {
+            let objects = make_dirs(&mut dir, b"objects", &like);
+            merge(objects, copy(real, b"objects")?);
+            // These describe one object directory, and would now be wrong about two.
+            for path in ["info", "pack/multi-pack-index", "pack/multi-pack-index.d"] {
+                objects.remove(path.as_bytes());
+            }
+        }
+        let storage = git.config_snapshot().trusted_path("lfs.storage").ok().flatten();
+        if let Some(real) = storage.map(|it| pinned.common_dir.join(it)).filter(|it| it.is_dir()) {
+            merge(make_dirs(&mut dir, b"lfs", &like), copy(&real, b"lfs")?);
+        }
+        Ok(dir)
+    }
+}
+
+/// Makes the synthetic commit and the index, or takes the previous snapshot's if they still hold.
+fn start(inputs: &Inputs, pinned: &mut Pinned) -> Result<()> {
+    let made = inputs.made;
+    let earlier = made.pin.previous.and_then(|snapshot| {
+        let earlier = snapshot.about.repositories.iter().find(|it| it.root == pinned.root)?;
+        Some((earlier, Notes::read(snapshot, earlier).ok()?))
+    });
+    let (earlier, known) = earlier.unzip();
+    let known = known.unwrap_or_default();
+    pinned.inputs = inputs.hash()?;
+    if let Some(earlier) = earlier.filter(|earlier| earlier.inputs == pinned.inputs)
+        && made.reuse(&[&known.objects[..], &["index".into(), NOTES.into()]].concat()).is_some()
+    {
+        (pinned.start, pinned.location) = (earlier.start.clone(), earlier.location.clone());
+        pinned.has_submodules = earlier.has_submodules;
+        return Ok(());
+    }
+    let outcome = inputs.commit(&known)?;
+    (pinned.start, pinned.location) = (outcome.start.map(|id| id.to_string()), outcome.location);
+    pinned.has_submodules = !outcome.notes.gitlinks.is_empty();
+    made.file(NOTES, &postcard::to_stdvec(&outcome.notes)?)
+}
+
+/// Puts HEAD on the same branch as the real one, at the commit that a view starts on.
+fn add_refs(made: &Made, pinned: &Pinned, branch: Option<&[u8]>) -> Result<()> {
+    if let Some(branch) = branch {
+        made.file("HEAD", &[b"ref: ", branch, b"\n"].concat())?;
+    }
+    if let Some(start) = &pinned.start {
+        made.file(branch.unwrap_or(b"HEAD"), format!("{start}\n").as_bytes())?;
+    }
+    if let Ok(text) = fs::read(pinned.common_dir.join("packed-refs")) {
+        let kept = text.lines_with_terminator().filter(|line| !line.ends_with(b" refs/stash\n"));
+        made.file("packed-refs", &BString::from_iter(kept))?;
+    }
+    for name in ["logs/HEAD", "info/sparse-checkout"] {
+        if let Ok(text) = fs::read(pinned.git_dir.join(name)) {
+            made.file(name, &text)?;
+        }
+    }
+    Ok(())
+}
+
+fn make_dirs<'a>(top: &'a mut Node, path: &[u8], like: &Stat) -> &'a mut Node {
+    path::names(path).fold(top, |dir, name| {
+        if !dir.find(name).is_some_and(|child| child.stat.is_dir()) {
+            dir.insert(Node::synthetic(name, libc::S_IFDIR | 0o755, None, like));
+        }
+        dir.find_mut(name).expect("it was just added")
+    })
+}
+
+/// Adds what only `other` has.
+fn merge(dir: &mut Node, other: Node) {
+    for child in other.children {
+        match dir.find_mut(&child.name) {
+            Some(own) if own.stat.is_dir() => merge(own, child),
+            Some(_) => {}
+            None => dir.insert(child),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! What lets `git status` skip the tree: an overlay answers as git's filesystem monitor, and the
+//! index starts with every entry vouched for (`FSMN`) and no file untracked (`UNTR`).
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::FileExt;
+
+use bstr::{BString, ByteSlice};
+use gix::ObjectId;
+use gix::hash::Kind;
+use gix::index::entry::Mode;
+use rustix::fs::CWD;
+use serde::{Deserialize, Serialize};
+use sha1::digest::Digest;
+use sha1::digest::common::hazmat::SerializableState;
+
+use super::trees::Tree;
+use crate::layer::{FSMONITOR, FSMONITOR_TOKEN, Filesystem};
+use crate::path::{self, as_bytes};
+use crate::stat::Stat;
+use crate::{Context, Error, Result, Snapshot, View};
+
+/// Room for the text that ties the untracked cache to one work tree. Git reads up to its NUL.
+const LOCATION: usize = 4200;
+/// What plain `git status` lists: untracked directories as one name, and no empty ones.
+const LISTING_FLAGS: u32 = 0b110;
+const STAT_DATA: usize = 36;
+
+/// The end of a view's config. Where the report is missing the hook fails, and git looks for itself.
+/// `untrackedCache = true` has git drop, without a warning, a cache that names another path.
+pub fn config() -> String {
+    format!(
+        "[core]\n\tfsmonitor = \"exec cat {FSMONITOR} 2>/dev/null #\"\n\
+         \tfsmonitorHookVersion = 2\n\tuntrackedCache = true\n"
+    )
+}
+
+/// A snapshot's git config, for files that no overlay serves.
+pub fn without_monitor(text: &[u8]) -> &[u8] {
+    text.strip_suffix(config().as_bytes()).unwrap_or(text)
+}
+
+/// An index's checksum, which can be put aside halfway.
+pub enum Checksum {
+    Sha1(sha1::Sha1),
+    Sha256(sha2::Sha256),
+}
+
+impl Checksum {
+    pub fn new(ids: Kind) -> Self {
+        if ids == Kind::Sha1 { Self::Sha1(Digest::new()) } else { Self::Sha256(Digest::new()) }
+    }
+
+    /// Takes in some bytes, and returns its state.
+    fn pause(&mut self, bytes: &[u8]) -> String {
+        fn pause(hasher: &mut (impl Digest + SerializableState), bytes: &[u8]) -> String {
+            hasher.update(bytes);
+            hex::encode(hasher.serialize())
+        }
+        match self {
+            Self::Sha1(hasher) => pause(hasher, bytes),
+            Self::Sha256(hasher) => pause(hasher, bytes),
+        }
+    }
+
+    fn resume(state: &str) -> Option<Self> {
+        fn resume<H: SerializableState>(state: &[u8]) -> Option<H> {
+            H::deserialize(state.try_into().ok()?).ok()
+        }
+        let state = hex::decode(state).ok()?;
+        resume(&state).map(Self::Sha1).or_else(|| resume(&state).map(Self::Sha256))
+    }
+
+    /// Takes in the bytes from `start` on, and appends itself to them.
+    pub fn end(self, bytes: &mut Vec<u8>, start: usize) {
+        match self {
+            Self::Sha1(it) => bytes.extend(it.chain_update(&bytes[start..]).finalize()),
+            Self::Sha256(it) => bytes.extend(it.chain_update(&bytes[start..]).finalize()),
+        }
+    }
+}
+
+/// Where an index has room for its work tree's path.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Location {
+    offset: usize,
+    /// The state of the checksum there, so that a view hashes only the rest.
+    checksum: String,
+}
+
+/// The ids by which git tells that ignore files are as the untracked cache saw them.
+pub struct Ignores<'a> {
+    /// `info/exclude` and `core.excludesFile`.
+    pub outside: [ObjectId; 2],
+    /// Of the `.gitignore` in a directory.
+    pub inside: &'a mut dyn FnMut(&[u8]) -> Result<Option<ObjectId>>,
+}
+
+/// Appends both extensions, and the checksum, to an index of `root`.
+pub fn finish(index: &mut Vec<u8>, root: &Tree, ignores: &mut Ignores) -> Result<Location> {
+    let unknown: Vec<bool> = root.entries.iter().map(|it| it.mode == Mode::COMMIT).collect();
+    let unknown = bitmap(&unknown)?;
+    let (version, length) = (2u32.to_be_bytes(), (unknown.len() as u32).to_be_bytes());
+    let token = FSMONITOR_TOKEN.as_bytes();
+    extension(index, b"FSMN", &[&version, token, b"\0", &length, &unknown].concat());
+
+    let mut cache = Vec::new();
+    varint(&mut cache, LOCATION);
+    let offset = index.len() + 8 + cache.len();
+    cache.resize(cache.len() + LOCATION + 2 * STAT_DATA, 0);
+    cache.extend(LISTING_FLAGS.to_be_bytes());
+    cache.extend(ignores.outside.iter().flat_map(|id| id.as_bytes()));
+    cache.extend(b".gitignore\0");
+    let (mut dirs, mut ids) = (Vec::new(), Vec::new());
+    list(root, b"", ignores, &mut dirs, &mut ids)?;
+    varint(&mut cache, ids.len());
+    cache.extend(dirs);
+    let has_rules = ids.iter().map(Option::is_some).collect();
+    for bits in [vec![true; ids.len()], vec![false; ids.len()], has_rules] {
+        cache.extend(bitmap(&bits)?);
+    }
+    // With no stat data, a git that gets no answer from the monitor reads every directory.
+    cache.resize(cache.len() + ids.len() * STAT_DATA, 0);
+    cache.extend(ids.iter().flatten().flat_map(|id| id.as_bytes()));
+    cache.push(0);
+    extension(index, b"UNTR", &cache);
+
+    let mut checksum = Checksum::new(root.id.kind());
+    let location = Location { offset, checksum: checksum.pause(&index[..offset]) };
+    checksum.end(index, offset);
+    Ok(location)
+}
+
+/// Lists directories depth first, each with no untracked file. One that holds nothing tracked is
+/// left out: a change in it makes git read all the directories above it again.
+fn list(
+    tree: &Tree,
+    dir: &[u8],
+    ignores: &mut Ignores,
+    out: &mut Vec<u8>,
+    ids: &mut Vec<Option<ObjectId>>,
+) -> Result<()> {
+    let is_present = |tree: &&Tree| tree.entries.iter().any(|entry| entry.node.is_some());
+    let mut children: Vec<_> = tree.children.iter().filter(is_present).collect();
+    children.sort_by_key(|child| child.name);
+    // Git reads each ignore file that has an id, only to see if what is below it still holds.
+    ids.push(if children.is_empty() { None } else { (ignores.inside)(dir)? });
+    varint(out, 0);
+    varint(out, children.len());
+    out.extend(tree.name.iter().chain(b"\0"));
+    children.iter().try_for_each(|it| list(it, &path::join(dir, it.name), ignores, out, ids))
+}
+
+fn extension(index: &mut Vec<u8>, signature: &[u8; 4], content: &[u8]) {
+    index.extend([signature, &(content.len() as u32).to_be_bytes(), content].concat());
+}
+
+fn bitmap(bits: &[bool]) -> Result<Vec<u8>> {
+    let bitmap = gix_bitmap::ewah::Vec::from_bits(bits);
+    let mut bytes = Vec::new();
+    bitmap.ok_or_else(|| Error::new("too many files for git's index"))?.write_to(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Seven bits a byte, the highest first, and each longer form starts where the shorter one ends.
+fn varint(out: &mut Vec<u8>, value: usize) {
+    if value > 127 {
+        varint(out, (value >> 7) - 1);
+        *out.last_mut().expect("a byte was just added") |= 128;
+    }
+    out.push(value as u8 & 127);
+}
+
+/// Writes a new overlay's path into each index. That also dates the index from now, so git takes
+/// no older entry for racily clean.
+pub fn locate(view: &View, snapshot: &Snapshot) -> Result<()> {
+    for pinned in &snapshot.about.repositories {
+        let tree_path = pinned.private("index");
+        let Some((location, index)) = pinned.location.as_ref().zip(snapshot.find(&tree_path))
+        else {
+            continue;
+        };
+        let Some(checksum) = Checksum::resume(&location.checksum) else { continue };
+        let bytes = snapshot.read(snapshot.entry(index))?;
+        let end = bytes.len() - pinned.ids().len_in_bytes();
+        let work_tree = path::under(&view.root(), &pinned.root);
+        let text = [b"Location ", as_bytes(&work_tree).as_bytes(), b", system Linux"].concat();
+        let mut tail = bytes[location.offset..end].to_vec();
+        tail.iter_mut().take(LOCATION - 1).zip(&text).for_each(|(byte, new)| *byte = *new);
+        checksum.end(&mut tail, 0);
+        let real = path::under(&view.root(), &tree_path);
+        let write = |file: std::fs::File| {
+            file.write_all_at(&tail[..text.len().min(LOCATION)], location.offset as u64)?;
+            file.write_all_at(&tail[end - location.offset..], end as u64)
+        };
+        OpenOptions::new().write(true).open(&real).and_then(write).at("write", &real)?;
+    }
+    Ok(())
+}
+
+/// Takes out of an overlay's touched paths each index that only [`locate`] wrote. Git would have
+/// replaced the file.
+pub fn forget_located(view: &View, snapshot: &Snapshot, touched: &mut Vec<BString>) {
+    for pinned in snapshot.about.repositories.iter().filter(|it| it.location.is_some()) {
+        let tree_path = pinned.private("index");
+        let stat = Stat::at(CWD, as_bytes(&path::under(&view.root(), &tree_path)));
+        if stat.is_ok_and(|stat| Some(Filesystem::id_of(stat.inode)) == snapshot.find(&tree_path))
+            && let Ok(position) = touched.binary_search(&tree_path)
+        {
+            touched.remove(position);
+        }
+    }
+}
