@@ -311,7 +311,7 @@ impl fuser::Filesystem for Adapter {
         });
         // In a listing that another reader has cached, the kernel may miss the cookie of a deleted
         // name and take that for the end of the directory.
-        if at_end && filesystem.is_large_and_shrinking(id(dir)) {
+        if at_end && filesystem.has_lost_names(id(dir)) {
             self.forget_listing(dir.0);
         }
         match listed {

@@ -233,7 +233,7 @@ impl Filesystem {
 
     /// The names, each ending in NUL. Only root is told of `trusted.` ones.
     pub fn xattr_names(&self, id: Id, is_root: bool) -> Vec<u8> {
-        let xattrs = self.tree.exists(id).then(|| self.tree.xattrs(id)).unwrap_or_default();
+        let xattrs = if self.tree.exists(id) { self.tree.xattrs(id) } else { Default::default() };
         let shown = xattrs.into_keys().filter(|name| is_root || !name.starts_with(b"trusted."));
         shown.flat_map(|name| name.into_iter().chain([0])).collect()
     }

@@ -76,10 +76,8 @@ impl Filesystem {
         Ok(())
     }
 
-    /// Whether a directory takes several requests to list, and has lost names.
-    pub fn is_large_and_shrinking(&self, dir: Id) -> bool {
-        let has_vacancy = |dir: &super::tree::Dir| dir.slots.values().any(|it| it.to.is_none());
-        self.tree.positions(dir) > 64 && self.tree.dir(dir).is_some_and(has_vacancy)
+    pub fn has_lost_names(&self, dir: Id) -> bool {
+        self.tree.dir(dir).is_some_and(|dir| dir.slots.values().any(|slot| slot.to.is_none()))
     }
 
     /// The inode number of the directory that a file was pinned in.
