@@ -1,7 +1,39 @@
-#[allow(dead_code, unused_imports)]
-mod plan;
+//! The `iop-agent` binary: it parses a command, calls the libraries, and prints.
+#![forbid(unsafe_code)]
 
-fn main() {
+mod commands;
+mod locate;
+mod output;
+mod plan;
+mod scheduler;
+mod session;
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use clap::Parser;
+use iop_overlay::guard::GIT_VARIABLES;
+
+fn main() -> ExitCode {
     iop_overlay::guard::helper();
     iop_overlay::fuse::helper();
+    let result = forget_git_variables().and_then(|()| commands::Cli::parse().run());
+    ExitCode::from(result.unwrap_or_else(|error| {
+        output::error(&error);
+        if error.usage { 2 } else { 3 }
+    }))
+}
+
+/// Run from a git hook, this program inherits `GIT_DIR` and its kin. It starts over without them,
+/// so that no library and no child obeys them.
+fn forget_git_variables() -> iop_overlay::Result<()> {
+    if GIT_VARIABLES.iter().all(|name| std::env::var_os(name).is_none()) {
+        return Ok(());
+    }
+    let mut again = Command::new(std::env::current_exe()?);
+    again.arg0("iop-agent").args(std::env::args_os().skip(1));
+    for name in GIT_VARIABLES {
+        again.env_remove(name);
+    }
+    Err(again.exec().into())
 }

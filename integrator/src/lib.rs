@@ -1,7 +1,20 @@
 //! The ledger, the queue, and the steps from a change set to the workspace.
 #![forbid(unsafe_code)]
 
+pub mod flow;
+pub mod gc;
 pub mod land;
+pub mod ledger;
+pub mod lock;
 pub mod merge;
+pub mod next;
+pub mod operations;
+pub mod patch;
 pub mod paths;
+pub mod queue;
 pub mod spec;
+pub mod task;
+pub mod workspace;
+
+pub use task::Task;
+pub use workspace::Workspace;

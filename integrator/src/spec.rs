@@ -43,6 +43,30 @@ pub struct Spec {
     pub resolve_attempts: u32,
 }
 
+impl Spec {
+    /// Sets the check named `verify`.
+    pub fn set_verify(&mut self, command: &str) {
+        if !self.checks.iter().any(|check| check.name == "verify") {
+            self.checks.insert(0, Check { name: "verify".into(), ..Default::default() });
+        }
+        self.checks
+            .iter_mut()
+            .filter(|it| it.name == "verify")
+            .for_each(|it| it.run = command.into());
+    }
+
+    /// A check, after all that it waits for. Checks are stored in such an order.
+    pub fn with_predecessors<'a>(&'a self, check: &'a Check) -> Vec<&'a Check> {
+        let mut needed = vec![check];
+        for earlier in self.checks.iter().rev() {
+            if needed.iter().any(|it| it.after.contains(&earlier.name)) {
+                needed.insert(0, earlier);
+            }
+        }
+        needed
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Review {
@@ -62,6 +86,13 @@ pub struct Check {
     /// Checks that must pass first.
     pub after: Vec<String>,
     pub timeout: Option<Duration>,
+}
+
+impl Check {
+    pub fn depends_on(&self, repository: &str) -> bool {
+        let mut named = self.repository.iter().chain(&self.reads).peekable();
+        named.peek().is_none() || named.any(|id| id == repository)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ pub mod durable;
 mod error;
 pub mod freeze;
 pub mod fuse;
+pub mod gc;
 pub mod git;
 pub mod guard;
 mod hash;

@@ -21,7 +21,7 @@ use crate::{Error, Result, Scope, Snapshot, State, path};
 /// How often a git directory that keeps losing files is scanned.
 const SCANS: u32 = 4;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Options {
     pub scope: Scope,
     /// Bytes of ignored files.

@@ -82,6 +82,12 @@ pub struct LeftOut {
     pub reason: String,
 }
 
+impl std::fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({})", path::printable(&self.path), self.reason)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct About {
     pub scope: Scope,

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fuse::Mount;
 use crate::layer::{Layer, TOUCHED};
-use crate::{Context, Error, Hash, Result, Snapshot, State, checkout, durable, git, guard, path};
+use crate::{Context, Error, Hash, Result, Snapshot, State, checkout, durable, gc, git, guard, path};
 
 const RECORD: &str = ".iop-view";
 const FORMAT: u32 = 1;
@@ -200,6 +200,36 @@ impl View {
         // The record goes first: half a view must never pass for a task's deletions.
         let _ = fs::remove_file(self.dir().join(RECORD));
         [self.dir(), self.layer().dir, self.scratch()].iter().try_for_each(|dir| remove_tree(dir))
+    }
+
+    /// The bytes that it takes on disk.
+    pub fn disk_use(&self) -> u64 {
+        let files = (self.record.backing != Backing::Overlay).then(|| self.root());
+        files
+            .into_iter()
+            .chain([self.layer().dir, self.scratch()])
+            .map(|it| gc::disk_use(&it))
+            .sum()
+    }
+
+    /// Whether nothing has been written in it for this long.
+    pub fn is_idle_for(&self, age: std::time::Duration) -> bool {
+        if self.record.backing == Backing::Overlay {
+            return gc::is_older(&self.layer().dir.join("journal"), age);
+        }
+        let touched = self.snapshot().and_then(|snapshot| self.touched(&snapshot));
+        let is_old = |real: PathBuf| real.symlink_metadata().is_err() || gc::is_older(&real, age);
+        touched.is_ok_and(|paths| paths.iter().all(|it| is_old(path::under(&self.root(), it))))
+    }
+
+    /// Makes all that was written in it survive a power cut.
+    pub fn sync_to_disk(&self) -> Result<()> {
+        let dir = fs::File::open(self.layer().dir).at("open", self.layer().dir)?;
+        if self.record.backing != Backing::Overlay {
+            return rustix::fs::syncfs(dir).at("sync", self.root());
+        }
+        let files = fs::read_dir(self.layer().dir)?.flatten().map(|entry| entry.path());
+        files.chain([self.layer().dir, self.state.layers()]).try_for_each(|it| durable::sync(&it))
     }
 
     /// Swaps two views, atomically. Both end up unmounted. Each name keeps its scratch directory.

@@ -1,0 +1,247 @@
+//! Running one role's command in a view, under its guard.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use iop_overlay::guard::{PORTS, Sandbox};
+use iop_overlay::path::{self, as_bytes};
+use iop_overlay::{Context, Hash, Result, Snapshot, View};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Pid, PidfdFlags, Signal};
+
+use crate::task::{Blocker, BlockerKind, Role, Task};
+use crate::workspace::Workspace;
+
+/// The variables that a command must not inherit from an outer task.
+const VARIABLES: [&str; 4] =
+    ["IOP_FEEDBACK_FILE", "IOP_PROMPT_FILE", "IOP_DIFF_FILE", "IOP_CHANGE_SET"];
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
+/// One command to run.
+pub struct Job<'a> {
+    pub task: &'a Task,
+    pub role: Role,
+    pub view: &'a View,
+    pub sandbox: Sandbox,
+    pub timeout: Option<Duration>,
+    pub log: PathBuf,
+    /// Given on stdin, and in a file.
+    pub prompt: Option<String>,
+    pub variables: Vec<(&'static str, OsString)>,
+    /// Stops this command alone.
+    pub stop: Option<&'a AtomicBool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum End {
+    Exited(i32),
+    TimedOut(Duration),
+    /// Whatever the command says, it may have seen or written half a tree.
+    ServerDied,
+    Stopped,
+}
+
+pub struct Ran {
+    pub end: End,
+    pub duration: Duration,
+    log: PathBuf,
+    /// Where this command's output starts in the log.
+    start: u64,
+}
+
+impl Ran {
+    /// The blocker of a command that did not pass. `what` names it.
+    pub fn failure(&self, kind: BlockerKind, what: &str) -> Option<Blocker> {
+        let summary = match self.end {
+            End::Exited(0) => return None,
+            End::Exited(status) => format!("{what} exited {status}"),
+            End::TimedOut(limit) => {
+                format!("{what} timed out after {}", humantime::format_duration(limit))
+            }
+            End::ServerDied => format!("the view's server died while {what} ran"),
+            End::Stopped => format!("{what} was stopped"),
+        };
+        Some(Blocker {
+            evidence: tail(&self.log, self.start, 16 << 10),
+            ..Blocker::new(kind, summary)
+        })
+    }
+}
+
+/// At most the last `most` bytes of a file from `start` on, as text.
+pub fn tail(path: &Path, start: u64, most: u64) -> String {
+    let mut bytes = Vec::new();
+    let _ = File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(start.max(file.metadata()?.len().saturating_sub(most))))?;
+        file.take(most).read_to_end(&mut bytes)
+    });
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl Workspace {
+    /// The first port of a slot. Tasks have the slots below 500, and checks those above; all lie
+    /// under the ports that the kernel hands out. Workspaces start at different slots.
+    pub(crate) fn port(&self, slots: std::ops::Range<u64>, number: u64) -> u16 {
+        let [low, high, ..] = Hash::of(as_bytes(&self.root)).0;
+        let offset =
+            (u64::from(u16::from_le_bytes([low, high])) + number) % (slots.end - slots.start);
+        20_000 + (slots.start + offset) as u16 * PORTS
+    }
+
+    /// A role in the task's own view.
+    pub fn job<'a>(
+        &self,
+        task: &'a Task,
+        role: Role,
+        view: &'a View,
+        snapshot: &Snapshot,
+    ) -> Result<Job<'a>> {
+        let port = self.port(0..500, task.number);
+        let mut sandbox = view.sandbox(snapshot, self.guard(task.spec.guard)?, port)?;
+        sandbox.lease = Some(self.task_dir(task.id()).join("lease"));
+        let repositories = self.write_repositories(task, view, snapshot)?;
+        Ok(Job {
+            task,
+            role,
+            view,
+            sandbox,
+            timeout: task.spec.timeout,
+            log: self.log_path(task.id()),
+            prompt: None,
+            variables: vec![("IOP_REPOSITORIES_FILE", repositories.into())],
+            stop: None,
+        })
+    }
+
+    fn write_repositories(&self, task: &Task, view: &View, snapshot: &Snapshot) -> Result<PathBuf> {
+        let mut repositories = BTreeMap::new();
+        for repository in &snapshot.scope().repositories {
+            let Some(access) = task.access(&repository.id) else { continue };
+            let pinned = snapshot.about.repositories.iter().find(|it| it.root == repository.root);
+            let path = path::exact(as_bytes(&path::under(&view.root(), &repository.root)));
+            let commit = pinned.and_then(|it| it.head.commit.as_ref());
+            let entry = serde_json::json!({"path": path, "access": access, "base_commit": commit});
+            repositories.insert(&repository.id, entry);
+        }
+        let json = serde_json::json!({"schema": 1, "repositories": repositories}).to_string();
+        let file = view.dir().join(".iop-repositories.json");
+        // Commands that are running may be reading it.
+        if fs::read(&file).ok().as_deref() != Some(json.as_bytes()) {
+            fs::write(&file, json).at("write", &file)?;
+        }
+        Ok(file)
+    }
+
+    /// Writes a file for a task's commands to read.
+    pub(crate) fn hand_over(&self, task: &Task, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let file = self.task_dir(task.id()).join(name);
+        fs::write(&file, bytes).at("write", &file).map(|()| file)
+    }
+}
+
+impl Job<'_> {
+    /// The supervisor of `argv`, with the task's variables.
+    pub fn command(&self, workspace: &Workspace, argv: &[OsString]) -> Result<Command> {
+        let mut command = self.sandbox.command(argv)?;
+        for name in VARIABLES {
+            command.env_remove(name);
+        }
+        command
+            .env("IOP_TASK", self.task.id())
+            .env("IOP_ORDINAL", self.task.ordinal.map(|it| it.to_string()).unwrap_or_default())
+            .env("IOP_ROLE", self.role.to_string())
+            .env("IOP_VIEW", self.view.path())
+            .env("IOP_WORKSPACE", &workspace.root)
+            .env("IOP_STATE_DIR", workspace.state.dir.parent().unwrap_or(&workspace.state.dir))
+            .envs(self.variables.iter().cloned());
+        if let Some(feedback) = self.task.feedback.as_ref().filter(|_| self.role != Role::Verify) {
+            let file =
+                workspace.hand_over(self.task, "feedback", format!("{feedback}\n").as_bytes())?;
+            command.env("IOP_FEEDBACK_FILE", file);
+        }
+        if let Some(prompt) = &self.prompt {
+            let file = workspace.hand_over(self.task, "prompt", prompt.as_bytes())?;
+            command.stdin(File::open(&file)?).env("IOP_PROMPT_FILE", file);
+        }
+        Ok(command)
+    }
+
+    /// Runs `script` under `sh -c`, with its output in the log.
+    pub fn run(&self, workspace: &Workspace, script: &str) -> Result<Ran> {
+        let mut log =
+            File::options().create(true).append(true).open(&self.log).at("open", &self.log)?;
+        let title = script.trim().lines().next().unwrap_or_default();
+        writeln!(log, "--- {}: {title}", self.role).at("write", &self.log)?;
+        let (start, started) = (log.metadata()?.len(), Instant::now());
+
+        self.view.ready()?;
+        let server = self.view.server();
+        let mut command =
+            self.command(workspace, &["sh".into(), "-c".into(), "--".into(), script.into()])?;
+        let child = command.stdout(log.try_clone()?).stderr(log).spawn();
+        drop(command);
+        let end = match self.wait(child.context(|| "cannot start a command")?, workspace)? {
+            End::Exited(_) if self.view.server() != server => {
+                self.view.ready()?;
+                End::ServerDied
+            }
+            end => end,
+        };
+        Ok(Ran { end, duration: started.elapsed(), log: self.log.clone(), start })
+    }
+
+    fn wait(&self, mut child: Child, workspace: &Workspace) -> Result<End> {
+        let process = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+        let started = Instant::now();
+        let end = loop {
+            let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&TICK));
+            let status = child.try_wait()?;
+            // A signal to the whole process group may have ended the command too.
+            let stopped =
+                workspace.stop.load(Relaxed) || self.stop.is_some_and(|it| it.load(Relaxed));
+            match (status, self.timeout) {
+                (Some(status), _) if status.success() || !stopped => {
+                    return Ok(End::Exited(
+                        status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
+                    ));
+                }
+                _ if stopped => break End::Stopped,
+                (_, Some(limit)) if started.elapsed() >= limit => break End::TimedOut(limit),
+                _ => {}
+            }
+        };
+        let _ = rustix::process::pidfd_send_signal(&process, Signal::TERM);
+        child.wait()?;
+        Ok(end)
+    }
+
+    /// The setups that a new view needs, in order: an id for each, where it starts, and its command.
+    pub fn setups(&self) -> Vec<(String, PathBuf, String)> {
+        let repositories = self.task.scope().repositories.iter();
+        let repositories = repositories.filter(|it| self.task.access(&it.id).is_some());
+        let of_repositories = repositories
+            .filter_map(|it| Some((it.id.clone(), self.cwd_in(&it.root), it.setup.clone()?)));
+        let own =
+            self.task.spec.setup.clone().map(|it| (String::new(), self.sandbox.cwd.clone(), it));
+        of_repositories.chain(own).collect()
+    }
+
+    /// A tree path, by the same way into the view that the job's own directory takes.
+    pub fn cwd_in(&self, tree_path: &[u8]) -> PathBuf {
+        let depth = path::names(&self.task.scope().workspace).count();
+        path::under(self.sandbox.cwd.ancestors().nth(depth).unwrap_or(&self.sandbox.cwd), tree_path)
+    }
+}
+
+/// How a setup is named in a blocker.
+pub fn setup_name(id: &str) -> String {
+    if id.is_empty() { "setup".into() } else { format!("the setup of {id}") }
+}

@@ -1,0 +1,130 @@
+//! The preflight card: all that is known of a landing before it. `integrate check` shows it, and
+//! the landing runs on it.
+
+use iop_overlay::{ChangeSet, Contents, Error, Operation, Result, Snapshot};
+use serde::Serialize;
+
+use super::drift::{self, Heads};
+use super::sides::Merged;
+use super::{History, Sides};
+use crate::spec::Drift;
+use crate::task::{Blocker, BlockerKind, Revision, Task, display_as_stored};
+use crate::workspace::Workspace;
+
+display_as_stored!(Verdict, Reversibility);
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Ready,
+    ConfirmationRequired,
+    Blocked,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reversibility {
+    /// `integrate undo` puts every byte back.
+    Reversible,
+    /// Undo takes the files back, but not what dependents start to do once this has landed.
+    CompensatingOnly,
+    Irreversible,
+}
+
+#[derive(Debug)]
+pub struct Card {
+    pub task: Task,
+    /// What would be written. Each operation's `old` is compared with the disk before its write.
+    pub merged: Merged,
+    pub heads: Heads,
+    /// Why it cannot land as things stand.
+    pub blocker: Option<Blocker>,
+    /// Whether it takes the task's landing back.
+    pub undo: bool,
+}
+
+impl Card {
+    /// Merges, and compares the result with the disk. Writes nothing.
+    pub(super) fn draw(
+        task: &Task,
+        history: &History,
+        theirs: &[Operation],
+        contents: &dyn Contents,
+    ) -> Result<Self> {
+        let merged = Sides::new(history, theirs, contents).merge(task.id())?;
+        let mut card =
+            Self { task: task.clone(), merged, heads: Heads::new(), blocker: None, undo: false };
+        card.compare(history, theirs)?;
+        Ok(card)
+    }
+
+    /// Looks at the disk again. The merge stands while no other landing comes between.
+    pub(super) fn compare(&mut self, history: &History, theirs: &[Operation]) -> Result<()> {
+        let Merged { operations, conflicts, .. } = &self.merged;
+        self.blocker = drift::in_git(&history.seen, theirs, &mut self.heads)?;
+        if self.blocker.is_none() && conflicts.is_empty() {
+            self.blocker = drift::on_paths(&history.seen, operations)?;
+        } else if self.blocker.is_none() {
+            let paths = Blocker::conflict(conflicts, Vec::new()).paths;
+            let mut with = history.writers(&paths)?;
+            with.retain(|other| other != self.task.id());
+            self.blocker = Some(Blocker::conflict(conflicts, with));
+        }
+        Ok(())
+    }
+
+    pub fn operations(&self) -> &[Operation] {
+        &self.merged.operations
+    }
+
+    /// Adds what only a walk of the whole workspace can show, if the task asks for that.
+    pub(super) fn compare_all(&mut self, history: &History, present: &Snapshot) {
+        if self.blocker.is_none() && self.task.spec.drift == Drift::Any && !self.undo {
+            self.blocker = drift::anywhere(history, present);
+        }
+    }
+}
+
+pub(super) fn revision_of(task: &Task) -> Result<&Revision> {
+    task.revision().ok_or_else(|| {
+        Error::usage(format!("{} has no change set yet: it is {}", task.id(), task.state))
+            .hint("`iop-agent next` says what it needs")
+    })
+}
+
+impl Workspace {
+    /// The card of a task's last revision, against the workspace as it is now. With `drift = "any"`
+    /// it pins, which writes only to the store.
+    pub fn card(&self, id: &str) -> Result<Card> {
+        let task = self.task(id)?;
+        let revision = revision_of(&task)?;
+        if task.state.is_finished() {
+            return Err(Error::usage(format!("there is nothing to check: {id} is {}", task.state))
+                .hint(format!("`iop-agent task show {id}` says what became of it")));
+        }
+        let locked = self.writable.then(|| self.lock()).transpose()?;
+        let mut history = History::between(self, revision.base, revision.seen)?;
+        history.catch_up()?;
+        let mut card = self.card_on(&task, &history, &self.change_set(revision.change_set)?)?;
+        if let Some(locked) = locked.filter(|_| task.spec.drift == Drift::Any) {
+            card.compare_all(&history, &locked.pin(&task.options)?.1);
+        }
+        Ok(card)
+    }
+
+    pub(super) fn card_on(
+        &self,
+        task: &Task,
+        history: &History,
+        change_set: &ChangeSet,
+    ) -> Result<Card> {
+        let mut card = Card::draw(task, history, &change_set.operations, change_set)?;
+        if task.state.is_queued() && !task.is_approved(change_set.hash) {
+            card.blocker =
+                Some(Blocker::new(BlockerKind::Review, "this change set is not approved"));
+        } else if task.state.is_queued() && self.writable {
+            card.blocker = self.voided(task)?.or(card.blocker);
+        }
+        Ok(card)
+    }
+}

@@ -1,0 +1,112 @@
+//! What the workspace should hold: a snapshot, plus what has happened since. It comes from the
+//! ledger and not from the disk, so it costs nothing in a large tree.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use iop_overlay::{ChangeSet, Error, Hash, Operation, RepoPath, Result, Snapshot, Version};
+use parking_lot::Mutex;
+
+use crate::operations::{self, compose};
+use crate::task::Pin;
+use crate::workspace::Workspace;
+
+pub struct History<'a> {
+    workspace: &'a Workspace,
+    pub pins: (Pin, Pin),
+    pub base: Arc<Snapshot>,
+    pub seen: Arc<Snapshot>,
+    /// From `base` to the workspace.
+    pub operations: Vec<Operation>,
+    /// The last landing that is taken in.
+    landing: u64,
+    /// The change set that holds each landed content.
+    landed: HashMap<Hash, Hash>,
+    opened: Mutex<Option<ChangeSet>>,
+}
+
+impl<'a> History<'a> {
+    /// From one pin to a later one, or to itself.
+    pub fn between(workspace: &'a Workspace, base: Pin, seen: Pin) -> Result<Self> {
+        let pins = (base, seen);
+        let (base, seen) = (workspace.snapshot(base.snapshot)?, workspace.snapshot(seen.snapshot)?);
+        let operations = if base.id == seen.id { Vec::new() } else { base.diff(&seen) };
+        let (landing, landed, opened) = (pins.1.landing, HashMap::new(), Mutex::default());
+        Ok(Self { workspace, pins, base, seen, operations, landing, landed, opened })
+    }
+
+    /// Takes in the landings since the last call.
+    pub fn catch_up(&mut self) -> Result<()> {
+        self.take_in(self.landing, |_| true)
+    }
+
+    /// Takes in some operations of the landings after a given one.
+    pub fn take_in(&mut self, after: u64, wanted: impl Fn(&Operation) -> bool) -> Result<()> {
+        self.workspace.ledger.read(|rows| {
+            for landing in rows.landings(after)? {
+                let mut operations = rows.operations(&landing)?;
+                operations.retain(&wanted);
+                let versions = operations.iter().flat_map(|it| [it.old, it.new]).flatten();
+                self.landed.extend(versions.map(|version| (version.hash, landing.change_set)));
+                self.assume(&operations);
+                self.landing = landing.number;
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes in operations that have landed, or are expected to.
+    pub fn assume(&mut self, operations: &[Operation]) {
+        let scope = self.base.scope();
+        let known = operations.iter().filter(|it| scope.repository(&it.at.repository).is_ok());
+        let from_base = known.map(|it| Operation { old: self.base.version(&it.at), ..it.clone() });
+        compose(&mut self.operations, &from_base.collect::<Vec<_>>());
+    }
+
+    /// What the workspace should hold at a path.
+    pub fn expected(&self, at: &RepoPath) -> Option<Version> {
+        operations::find(&self.operations, at).map_or_else(|| self.base.version(at), |it| it.new)
+    }
+
+    /// A landed content. `None` if no landing had it.
+    pub fn landed_content(&self, hash: Hash) -> Result<Option<Bytes>> {
+        let Some(holder) = self.landed.get(&hash) else { return Ok(None) };
+        let mut opened = self.opened.lock();
+        if opened.as_ref().is_none_or(|it| it.hash != *holder) {
+            *opened = Some(self.workspace.change_set(*holder)?);
+        }
+        Ok(opened.as_ref().and_then(|it| it.get(hash)))
+    }
+
+    /// A pinned content, which either snapshot has at this path.
+    pub fn pinned_content(&self, at: &RepoPath, hash: Hash) -> Result<Bytes> {
+        for snapshot in [&self.base, &self.seen] {
+            let entry = snapshot.source(&snapshot.scope().tree_path(at)?);
+            if let Some(entry) = entry.filter(|entry| entry.blob.hash == hash) {
+                return snapshot.read(entry);
+            }
+        }
+        Err(Error::new(format!("the state lacks a version of {at}")))
+    }
+
+    /// The tasks that have landed on or around these paths since the base.
+    pub fn writers(&self, paths: &[RepoPath]) -> Result<Vec<String>> {
+        let overlaps = |a: &RepoPath, b: &RepoPath| {
+            let below = iop_overlay::path::below;
+            a.repository == b.repository
+                && below(&a.path, &b.path).or(below(&b.path, &a.path)).is_some()
+        };
+        self.workspace.ledger.read(|rows| {
+            let (mut tasks, mut named) = (Vec::new(), BTreeSet::new());
+            for landing in rows.landings(self.pins.0.landing)? {
+                let operations = rows.operations(&landing)?;
+                let touches = |at: &RepoPath| operations.iter().any(|it| overlaps(&it.at, at));
+                if paths.iter().take(100).any(touches) && named.insert(landing.task.clone()) {
+                    tasks.push(landing.task);
+                }
+            }
+            Ok(tasks)
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! The queue: one change set at a time, lowest ordinal first, through drift, merge, verify and land.
+
+mod card;
+mod control;
+mod drain;
+mod drift;
+mod flights;
+mod history;
+mod settle;
+mod sides;
+mod undo;
+mod verify;
+
+pub use card::{Card, Reversibility, Verdict};
+pub use drain::{Drained, Integrator};
+pub(crate) use history::History;
+pub use settle::Settled;
+pub(crate) use sides::Sides;

@@ -1,0 +1,178 @@
+//! The three sides of a merge, from a history and a change set, over every repository.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+
+use bstr::BString;
+use bytes::Bytes;
+use iop_overlay::path::{self, below};
+use iop_overlay::{Contents, Error, Hash, Operation, RepoPath, Result, Snapshot, Version};
+use parking_lot::Mutex;
+
+use super::History;
+use crate::merge::{Base, Conflict, Merge};
+use crate::operations::{self, compose};
+
+pub struct Sides<'a> {
+    history: &'a History<'a>,
+    theirs: &'a [Operation],
+    contents: &'a dyn Contents,
+    /// Content of operations that the history only assumes.
+    pub assumed: Vec<&'a Merged>,
+    /// A path that holds each pinned content that the merge has been told of.
+    places: Mutex<HashMap<Hash, RepoPath>>,
+}
+
+/// From the workspace to the candidate, with every content that this names.
+#[derive(Debug, Clone, Default)]
+pub struct Merged {
+    pub operations: Vec<Operation>,
+    pub conflicts: Vec<Conflict>,
+    contents: HashMap<Hash, Bytes>,
+}
+
+impl Merged {
+    /// Appends a later merge.
+    pub fn then(&mut self, later: &Self) {
+        compose(&mut self.operations, &later.operations);
+        self.contents.extend(later.contents.clone());
+    }
+}
+
+impl Contents for Merged {
+    fn content(&self, hash: Hash) -> Result<Bytes> {
+        self.contents.get(&hash).cloned().ok_or_else(|| Error::new("the merge lacks a content"))
+    }
+}
+
+impl<'a> Sides<'a> {
+    pub fn new(
+        history: &'a History<'a>,
+        theirs: &'a [Operation],
+        contents: &'a dyn Contents,
+    ) -> Self {
+        Self { history, theirs, contents, assumed: Vec::new(), places: Mutex::default() }
+    }
+
+    /// The base is the snapshot, but where theirs starts from something else: an undo does, and so
+    /// does work on top of work that has landed. These lead from the base back to the snapshot.
+    fn departures(&self) -> Vec<Operation> {
+        let to_snapshot = |it: &Operation| {
+            Operation::new(it.at.clone(), it.old, self.history.base.version(&it.at))
+        };
+        self.theirs.iter().map(to_snapshot).filter(|it| it.old != it.new).collect()
+    }
+
+    /// `task` names their side in markers.
+    pub fn merge(&self, task: &str) -> Result<Merged> {
+        let (snapshot, departures) = (&*self.history.base, self.departures());
+        let mut ours = Cow::Borrowed(&self.history.operations);
+        if !departures.is_empty() {
+            let later = std::mem::replace(ours.to_mut(), departures.clone());
+            compose(ours.to_mut(), &later);
+        }
+        let mut merged = Merged::default();
+        for repository in &snapshot.scope().repositories {
+            let (id, theirs) = (&repository.id, operations::within(self.theirs, &repository.id));
+            if theirs.is_empty() {
+                continue;
+            }
+            let departures = operations::within(&departures, id);
+            let base = Pinned { sides: self, snapshot, id, root: &repository.root, departures };
+            let merge = Merge {
+                repository: id,
+                root: &snapshot.scope().real(&repository.root),
+                base: &base,
+                ours: operations::within(&ours, id),
+                theirs,
+                contents: self,
+                labels: ("workspace", task),
+            };
+            let result = merge.run()?;
+            merged.operations.extend(result.operations);
+            merged.conflicts.extend(result.conflicts);
+            merged.contents.extend(result.contents);
+        }
+        merged.operations.sort_by(|a, b| a.at.cmp(&b.at));
+        for operation in &merged.operations {
+            for Version { hash, .. } in [operation.old, operation.new].into_iter().flatten() {
+                if !merged.contents.contains_key(&hash) {
+                    merged.contents.insert(hash, self.content(hash)?);
+                }
+            }
+        }
+        Ok(merged)
+    }
+}
+
+impl Contents for Sides<'_> {
+    fn content(&self, hash: Hash) -> Result<Bytes> {
+        let lacking = match self.contents.content(hash) {
+            Ok(content) => return Ok(content),
+            Err(error) => error,
+        };
+        let assumed = self.assumed.iter().find_map(|merged| merged.contents.get(&hash).cloned());
+        if let Some(content) = assumed.map(Ok).or(self.history.landed_content(hash).transpose()) {
+            return content;
+        }
+        let mut places = self.places.lock();
+        if !places.contains_key(&hash) {
+            for operation in &self.history.operations {
+                let versions = [operation.old, operation.new].into_iter().flatten();
+                places.extend(versions.map(|version| (version.hash, operation.at.clone())));
+            }
+        }
+        self.history.pinned_content(places.get(&hash).ok_or(lacking)?, hash)
+    }
+}
+
+/// One repository at the merge base.
+struct Pinned<'a> {
+    sides: &'a Sides<'a>,
+    snapshot: &'a Snapshot,
+    id: &'a str,
+    root: &'a [u8],
+    departures: &'a [Operation],
+}
+
+impl Pinned<'_> {
+    fn remember(&self, path: &[u8], version: Option<Version>) -> Option<Version> {
+        let mut places = self.sides.places.lock();
+        places.entry(version?.hash).or_insert_with(|| RepoPath::new(self.id, path));
+        version
+    }
+}
+
+impl Base for Pinned<'_> {
+    fn list(&self, dir: &[u8]) -> Result<Vec<(BString, Option<Version>)>> {
+        let snapshot = self.snapshot;
+        let mut entries = BTreeMap::<BString, Option<Version>>::new();
+        let children = snapshot.find(&path::join(self.root, dir)).map(|it| snapshot.children(it));
+        for entry in children.into_iter().flatten().map(|it| snapshot.entry(it)) {
+            let name = snapshot.name(entry);
+            if entry.is_source() {
+                entries.insert(name.into(), self.remember(&path::join(dir, name), entry.version()));
+            }
+        }
+        for departure in self.departures {
+            let mut names = path::names(below(dir, &departure.at.path).unwrap_or_default());
+            match (names.next(), names.next(), departure.old) {
+                (Some(name), None, Some(version)) => _ = entries.insert(name.into(), Some(version)),
+                (Some(name), Some(_), Some(_)) => _ = entries.insert(name.into(), None),
+                (Some(name), None, None) if entries.get(name).is_some_and(Option::is_some) => {
+                    entries.remove(name);
+                }
+                _ => {}
+            }
+        }
+        Ok(entries.into_iter().collect())
+    }
+
+    fn version(&self, path: &[u8]) -> Result<Option<Version>> {
+        let at = RepoPath::new(self.id, path);
+        Ok(match operations::find(self.departures, &at) {
+            Some(departure) => departure.old,
+            None => self.remember(path, self.snapshot.version(&at)),
+        })
+    }
+}

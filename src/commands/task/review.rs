@@ -1,0 +1,48 @@
+//! `iop-agent task approve` and `reject`
+
+use iop_overlay::Result;
+
+use super::change;
+use crate::commands::not_blank;
+use crate::session::{Exit, Global};
+
+/// Approve a task's change set, and queue it
+#[derive(clap::Args)]
+pub struct Approve {
+    /// The task's id
+    id: String,
+    /// Why
+    #[arg(long, allow_hyphen_values = true)]
+    reason: Option<String>,
+    /// Approve only if the change set's hash starts so
+    #[arg(long, value_name = "HASH")]
+    change_set: Option<String>,
+}
+
+/// Reject a task's change set; the reason goes to whoever works on it next
+#[derive(clap::Args)]
+pub struct Reject {
+    /// The task's id
+    id: String,
+    /// What must change
+    #[arg(long, value_parser = not_blank, allow_hyphen_values = true)]
+    reason: String,
+}
+
+fn user() -> String {
+    std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()))
+}
+
+impl Approve {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        change(global, |it| it.approve(&self.id, &user(), self.reason, self.change_set.as_deref()))
+    }
+}
+
+impl Reject {
+    /// The task is blocked as asked, so this is done.
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        change(global, |it| it.reject(&self.id, &user(), &self.reason))
+            .map(|_| crate::session::DONE)
+    }
+}
