@@ -237,7 +237,9 @@ impl<'a> Integrator<'a> {
                 Verified::Passed if undisturbed => card.compare(history, theirs)?,
                 Verified::Failed(blocker) if undisturbed => return Ok(Fate::Blocked(blocker)),
                 _ => {
-                    return self.mark(&id, State::Verifying, State::Queued).map(|_| Fate::Undecided);
+                    return self
+                        .mark(&id, State::Verifying, State::Queued)
+                        .map(|_| Fate::Undecided);
                 }
             }
             if !card.undo {

@@ -22,7 +22,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::fuse::Mount;
 use crate::layer::{Layer, TOUCHED};
-use crate::{Context, Error, Hash, Result, Snapshot, State, checkout, durable, gc, git, guard, path};
+use crate::{
+    Context, Error, Hash, Result, Snapshot, State, checkout, durable, gc, git, guard, path,
+};
 
 const RECORD: &str = ".iop-view";
 const FORMAT: u32 = 1;

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use iop_integrator::task::Role;
 use iop_overlay::{Context, Error, Result};
@@ -33,7 +35,7 @@ impl Exec {
         (job.sandbox.interactive, job.sandbox.lease) = (true, None);
         // These are for the command, which shares the terminal. A handler is not inherited.
         for signal in [SIGINT, SIGQUIT] {
-            signal_hook::flag::register(signal, Default::default())?;
+            signal_hook::flag::register(signal, Arc::<AtomicBool>::default())?;
         }
         let server = view.server();
         let status = job
