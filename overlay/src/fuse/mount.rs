@@ -19,6 +19,8 @@ use crate::{Context, Error, Hash, Result, State};
 
 /// How long a server may take to end once its view is unmounted.
 const PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
+/// Enough for gigabytes of queued pages. Without a bound, a busy writer would hold a flush for ever.
+const FLUSH_ROUNDS: u32 = 1024;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mount {
@@ -48,6 +50,23 @@ impl Mount {
     pub fn server(&self) -> Option<Pid> {
         let answers = || rustix::fs::statvfs(&self.point).is_ok();
         self.layer().server().filter(|_| self.is_attached() && answers())
+    }
+
+    /// Brings pages that were written through shared mappings into the layer.
+    ///
+    /// `syncfs` only queues their writes, and the kernel lets those through some dozens at a time.
+    /// Requests are served in order, so none is left once a round trip finds the layer unchanged.
+    pub fn flush(&self) -> Result<()> {
+        let (root, layer) = (File::open(&self.point).at("sync", &self.point)?, self.layer());
+        rustix::fs::syncfs(&root).at("sync", &self.point)?;
+        for _ in 0..FLUSH_ROUNDS {
+            let before = layer.generation();
+            rustix::fs::fstatvfs(&root).at("sync", &self.point)?;
+            if layer.generation() == before {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Keeps two commands from mounting or unmounting one layer at once.

@@ -255,9 +255,8 @@ impl View {
         if self.record.backing != Backing::Overlay {
             return checkout::touched(self, snapshot);
         }
-        // Pages written through a shared mapping reach the server only now.
+        self.mount().as_ref().map(Mount::flush).transpose()?;
         let root = self.root();
-        fs::File::open(&root).and_then(|dir| Ok(rustix::fs::syncfs(dir)?)).at("sync", &root)?;
         let report = fs::read(root.join(TOUCHED)).at("read the changes in", &root)?;
         let paths = report.split_str("\0").filter(|path| !path.is_empty());
         let mut touched = paths.map(BString::from).collect();
