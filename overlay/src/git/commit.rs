@@ -16,7 +16,7 @@ use super::monitor::{self, Checksum, Ignores, Location};
 use super::notes::{Hashed, Notes};
 use super::objects::Made;
 use super::trees::{Difference, Tree};
-use super::{Pinned, Repository};
+use super::{Pinned, Repository, Tracked};
 use crate::snapshot::Node;
 use crate::{Context, Hash, Result, path};
 
@@ -55,12 +55,14 @@ impl<'a> Inputs<'a> {
         let head = self.head.as_ref().map(|id| id.as_bytes());
         let files = self.hash_below(self.work_tree);
         let mut all = postcard::to_stdvec(&(head, inner, self.excludes, self.settings, files))?;
-        for entry in index.state.entries().iter().filter(|it| is_special(it) || self.ignored) {
-            all.extend([entry.path(&index.state), &b"\0"[..], entry.id.as_bytes()].concat());
+        // Not the index's stat data, which each `git status` may renew to no effect.
+        for entry in index.state.entries() {
+            all.extend_from_slice(entry.id.as_bytes());
+            all.extend(entry.mode.bits().to_le_bytes());
+            if is_special(entry) || self.ignored {
+                all.extend(entry.path(&index.state).iter().chain(b"\0"));
+            }
         }
-        // The id of its tree outlasts the rewrite by each `git status`, but is not always there.
-        let tree = index.state.tree().filter(|tree| tree.num_entries.is_some());
-        all.extend(tree.map_or(index.stat.as_bytes(), |tree| tree.id.as_bytes()));
         Ok(Hash::of(&all))
     }
 
@@ -162,7 +164,7 @@ impl<'a> Inputs<'a> {
                 let (mode, id) = (Mode::from_bits_retain(kind.git_mode()), self.made.ids.null());
                 entries.push(Entry { path, mode, id, node: Some(node) });
             } else if self.inner.iter().all(|(inner, _)| path != *inner)
-                || self.repository.index()?.state.path_is_directory(path.as_ref())
+                || !self.repository.find(&Tracked::default(), &path)?.1.is_empty()
             {
                 self.gather(node, &path, entries)?;
             }
@@ -173,13 +175,14 @@ impl<'a> Inputs<'a> {
     /// A submodule, or a path outside a sparse checkout: no file stands for it.
     fn special(&self, path: &[u8], staged: &gix::index::Entry) -> Option<Entry<'a>> {
         let (node, mut id) = (self.work_tree.find(path), staged.id);
-        let is_filled = |node: &Node| node.is_source() || !node.stat.is_dir();
+
         let inner = self.inner.iter().find(|(inner, _)| *inner == path);
         match (node, inner) {
             (Some(_), Some((_, inner))) if staged.mode == Mode::COMMIT => {
                 id = inner.start.as_ref().and_then(|it| it.parse().ok()).unwrap_or(id);
             }
-            (Some(node), _) if staged.mode == Mode::COMMIT && !is_filled(node) => {}
+            (Some(node), _)
+                if staged.mode == Mode::COMMIT && node.stat.is_dir() && !has_source(node) => {}
             (None, _) if staged.flags.contains(Flags::SKIP_WORKTREE) => {
                 let mut dirs = std::iter::successors(Some(path), |it| Some(path::split(it).0));
                 let nearest = dirs.find_map(|dir| self.work_tree.find(dir))?;
@@ -303,6 +306,10 @@ impl<'a> Inputs<'a> {
         let location = monitor::finish(&mut bytes, root, ignores)?;
         self.made.file("index", &bytes).map(|()| Some(location))
     }
+}
+
+fn has_source(node: &Node) -> bool {
+    node.is_source() && (!node.stat.is_dir() || node.children.iter().any(has_source))
 }
 
 /// Whether an entry can be in the commit with no file for it.

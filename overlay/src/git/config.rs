@@ -20,6 +20,11 @@ const PRIVATE: &str = "[core]\n\tbare = false\n\tsplitIndex = false\n\tignoreSta
 
 pub fn private(git: &gix::Repository, work_tree: &Path, common_dir: &Path) -> Result<Vec<u8>> {
     let (resolved, mut text) = (git.config_snapshot(), Vec::new());
+    let hooks = resolved.trusted_path("core.hooksPath").ok().flatten().and_then(|hooks| {
+        let in_git_dir = hooks.strip_prefix(common_dir).map(|rest| Path::new(".git").join(rest));
+        in_git_dir.or(hooks.strip_prefix(work_tree).map(|rest| Path::new(".").join(rest))).ok()
+    });
+    let moved = hooks.as_ref().map(|_| ("core", "hooksPath"));
     for section in resolved.sections() {
         let (name, meta) = (section.header().name().to_ascii_lowercase(), section.meta());
         let is = |other: &&str| name == other.as_bytes();
@@ -31,20 +36,17 @@ pub fn private(git: &gix::Repository, work_tree: &Path, common_dir: &Path) -> Re
             continue;
         }
         let mut section = section.to_owned();
-        for (_, key) in DROPPED.iter().filter(|(name, _)| is(name)) {
+        for (_, key) in DROPPED.iter().chain(&moved).filter(|(name, _)| is(name)) {
             while section.to_mut().remove(key).is_some() {}
         }
         text.extend(section.to_ref().to_bstring().trim_end());
         text.push(b'\n');
     }
     text.extend(PRIVATE.bytes());
-    if let Some(hooks) = resolved.trusted_path("core.hooksPath").ok().flatten() {
-        let in_git_dir = hooks.strip_prefix(common_dir).map(|rest| Path::new(".git").join(rest));
-        if let Ok(hooks) = in_git_dir.or(hooks.strip_prefix(work_tree).map(Path::to_owned)) {
-            let mut section = gix::config::File::default();
-            section.set_raw_value("core.hooksPath", as_bytes(&Path::new(".").join(hooks)))?;
-            section.write_to(&mut text)?;
-        }
+    if let Some(hooks) = hooks {
+        let mut section = gix::config::File::default();
+        section.set_raw_value("core.hooksPath", as_bytes(&hooks))?;
+        section.write_to(&mut text)?;
     }
     Ok(text)
 }

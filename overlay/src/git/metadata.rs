@@ -20,7 +20,7 @@ use crate::{Context, Hash, Result};
 
 /// Paths in a git directory that are made anew, lead elsewhere, or belong to what the user is in the
 /// middle of. A task's `git stash pop` must not find the user's stash.
-const DROPPED: [&str; 24] = [
+const DROPPED: [&str; 25] = [
     "commondir",
     "config",
     "config.worktree",
@@ -28,6 +28,7 @@ const DROPPED: [&str; 24] = [
     "gc.pid",
     "gitdir",
     "index",
+    "info/exclude",
     "info/sparse-checkout",
     "lfs/tmp",
     "logs/HEAD",
@@ -105,10 +106,11 @@ impl Repository {
         }
         made.file("config", &config)?;
         made.file("info/exclude", &exclude)?;
-        add_refs(&made, &pinned, head.0.as_ref().map(|name| name.as_bstr().as_bytes()))?;
+        let branch = head.0.as_ref().map(|name| name.as_bstr().as_bytes());
+        add_refs(&made, &pinned, branch)?;
 
         // Last, so that it has every object that the HEAD and the index above name.
-        let mut dir = self.copy(pin, &pinned)?;
+        let mut dir = self.copy(pin, &pinned, branch)?;
         let like = Stat { mtime: work_tree.stat.mtime, ctime: work_tree.stat.mtime, ..dir.stat };
         dir.stat = Node::synthetic(b"", dir.stat.mode, None, &like).stat;
         for (path, blob) in made.files.into_inner() {
@@ -150,10 +152,17 @@ impl Repository {
         Ok(Hash::of(&all))
     }
 
-    /// The real git directory, with all that it borrows or links to.
-    fn copy(&self, pin: &Pin, pinned: &Pinned) -> Result<Node> {
+    /// The real git directory, with all that it borrows or links to, but for the ref of `branch`.
+    fn copy(&self, pin: &Pin, pinned: &Pinned, branch: Option<&[u8]>) -> Result<Node> {
         let (git, top) = (self.local(), pinned.private(""));
-        let keep = |path: &[u8]| is_kept(below(&top, path).unwrap_or_default());
+        let alternates = git.objects.store_ref().alternate_db_paths()?;
+        let keep = |path: &[u8]| {
+            let path = below(&top, path).unwrap_or_default();
+            // These describe one object directory, and would be wrong about several in one.
+            let is_summary =
+                path == b"objects/info" || path.starts_with(b"objects/pack/multi-pack");
+            is_kept(path) && Some(path) != branch && (alternates.is_empty() || !is_summary)
+        };
         let copy = |real: &Path, at: &[u8]| pin.copy_git_dir(real, &pinned.private(at), &keep);
         let mut dir = copy(&pinned.common_dir, b"")?;
         for link in dir.children.iter_mut().filter(|child| child.stat.is_symlink()) {
@@ -167,13 +176,8 @@ impl Repository {
         }
         dir.children.retain(|child| !child.stat.is_symlink());
         let like = dir.stat;
-        for real in git.objects.store_ref().alternate_db_paths()?.iter().filter(|it| it.is_dir()) {
-            let objects = make_dirs(&mut dir, b"objects", &like);
-            merge(objects, copy(real, b"objects")?);
-            // These describe one object directory, and would now be wrong about two.
-            for path in ["info", "pack/multi-pack-index", "pack/multi-pack-index.d"] {
-                objects.remove(path.as_bytes());
-            }
+        for real in alternates.iter().filter(|it| it.is_dir()) {
+            merge(make_dirs(&mut dir, b"objects", &like), copy(real, b"objects")?);
         }
         let storage = git.config_snapshot().trusted_path("lfs.storage").ok().flatten();
         if let Some(real) = storage.map(|it| pinned.common_dir.join(it)).filter(|it| it.is_dir()) {

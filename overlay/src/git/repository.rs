@@ -41,6 +41,12 @@ pub struct Tracked {
     prefix: usize,
 }
 
+impl Tracked {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.as_ref().is_some_and(Range::is_empty)
+    }
+}
+
 impl Repository {
     /// Opens the repository whose `.git` is in `work_tree`, whatever `GIT_DIR` and its kin say.
     pub fn open(work_tree: &Path) -> Result<Self> {
