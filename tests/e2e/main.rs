@@ -1,3 +1,6 @@
 //! End-to-end tests: the real binary, real git and real mounts.
 
+mod faults;
+mod model;
 mod project;
+mod semantics;

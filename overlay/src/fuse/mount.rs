@@ -54,14 +54,15 @@ impl Mount {
 
     /// Brings pages that were written through shared mappings into the layer.
     ///
-    /// `syncfs` only queues their writes, and the kernel lets those through some dozens at a time.
+    /// `syncfs` only queues their writes, and stops at some dozens of them.
     /// Requests are served in order, so none is left once a round trip finds the layer unchanged.
     pub fn flush(&self) -> Result<()> {
         let (root, layer) = (File::open(&self.point).at("sync", &self.point)?, self.layer());
-        rustix::fs::syncfs(&root).at("sync", &self.point)?;
         for _ in 0..FLUSH_ROUNDS {
             let before = layer.generation();
-            rustix::fs::fstatvfs(&root).at("sync", &self.point)?;
+            rustix::fs::syncfs(&root)
+                .and_then(|()| rustix::fs::fstatvfs(&root))
+                .at("sync", &self.point)?;
             if layer.generation() == before {
                 break;
             }
