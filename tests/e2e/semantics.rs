@@ -256,10 +256,11 @@ fn inotify_tells_of_another_process_s_edit() {
 #[test]
 fn a_server_with_256_descriptors_serves_50_000_files() {
     let project = Project::new(&[(".gitignore", "many\n")]);
-    project.sh("mkdir many; cd many; seq 50000 | split -l 1 -a 4");
+    // Holes, because some disks take a minute to free as many blocks.
+    project.sh("mkdir many; cd many; seq 50000 | xargs truncate -s 1");
     let view = project.sh("ulimit -n 256; iop-agent task new t");
     // Each large file is a file of its own in the layer.
-    let script = "ulimit -n 256; grep -rh . many | wc -l
+    let script = "ulimit -n 256; find many -type f | xargs cat | wc -c
         head -c 81000000 /dev/zero | split -b 270000; cat x?? | wc -c";
     assert_eq!(project.sh_in(view.trim_end().as_ref(), script), "50000\n81000000\n");
 }
