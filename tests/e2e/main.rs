@@ -1,6 +1,9 @@
 //! End-to-end tests: the real binary, real git and real mounts.
 
+mod fallbacks;
 mod faults;
+mod git;
 mod model;
+mod pin;
 mod project;
 mod semantics;

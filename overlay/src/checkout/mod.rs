@@ -12,7 +12,7 @@ pub(crate) use users::refuse_in_use;
 pub(crate) use worktree::{admit_worktree, forget_worktree, is_linked, worktree_moved};
 
 use crate::git::{self, Pinned};
-use crate::{Context, Result, Snapshot, View, path};
+use crate::{Context, Error, Result, Snapshot, View, path};
 use stamps::Stamps;
 
 /// Fills the empty directory `view.root()`. The directory `view.layer().dir` is free for notes.
@@ -20,6 +20,11 @@ pub(crate) fn create(view: &View, snapshot: &Snapshot) -> Result<()> {
     let (root, repositories) = (view.root(), &snapshot.about.repositories);
     let (linked, private): (Vec<_>, Vec<_>) =
         repositories.iter().partition(|pinned| worktree::is_to_link(view, snapshot, pinned));
+    if let Some(pinned) = linked.iter().find(|pinned| pinned.reftable) {
+        let real = snapshot.scope().real(&pinned.root);
+        return Err(Error::new(format!("{} keeps its refs in reftable format", real.display()))
+            .hint("use `--isolation clone`, or run `git refs migrate --ref-format=files` there"));
+    }
     let skipped: Vec<_> = linked.iter().filter_map(|it| snapshot.find(&it.private(""))).collect();
     let mut stamps = write::files(snapshot, &root, &skipped)?;
     for pinned in private {

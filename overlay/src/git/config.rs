@@ -11,8 +11,8 @@ use crate::path::as_bytes;
 /// What the user's own config may hold for some directories only, which a view is not among.
 const IDENTITY: [&str; 6] = ["user", "author", "committer", "commit", "tag", "gpg"];
 
-const DROPPED: [(&str, &str); 3] =
-    [("core", "worktree"), ("core", "fsmonitor"), ("lfs", "storage")];
+const DROPPED: [(&str, &str); 4] =
+    [("extensions", "refStorage"), ("core", "worktree"), ("core", "fsmonitor"), ("lfs", "storage")];
 
 /// An automatic repack would copy the whole history into the layer.
 const PRIVATE: &str = "[core]\n\tbare = false\n\tsplitIndex = false\n\tignoreStat = false\n\

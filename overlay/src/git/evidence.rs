@@ -125,8 +125,9 @@ pub fn save_commits(
         // A linked worktree's other refs are the user's, and outlive it.
         if !crate::checkout::is_linked(view, pinned) {
             name_stashes(work_tree)?;
-            revisions +=
-                &run(work_tree, &[&"for-each-ref", &"--format=%(refname)"], b"")?.to_string();
+            let refs = run(work_tree, &[&"for-each-ref", &"--format=%(refname)"], b"")?.to_string();
+            revisions
+                .extend(refs.split_inclusive('\n').filter(|it| !it.starts_with("refs/remotes/")));
         } else if head == pinned.start {
             continue;
         }

@@ -11,7 +11,7 @@ use super::commit::Inputs;
 use super::notes::{NOTES, Notes};
 use super::objects::Made;
 use super::repository::NESTED;
-use super::{Head, Pinned, Repository, config, monitor};
+use super::{Head, Pinned, Repository, config, monitor, reftable};
 use crate::path::{self, as_path, below};
 use crate::pin::Pin;
 use crate::snapshot::Node;
@@ -20,7 +20,7 @@ use crate::{Context, Hash, Result};
 
 /// Paths in a git directory that are made anew, lead elsewhere, or belong to what the user is in the
 /// middle of. A task's `git stash pop` must not find the user's stash.
-const DROPPED: [&str; 25] = [
+const DROPPED: [&str; 26] = [
     "commondir",
     "config",
     "config.worktree",
@@ -43,6 +43,7 @@ const DROPPED: [&str; 25] = [
     "refs/rewritten",
     "refs/stash",
     "refs/worktree",
+    "reftable",
     "sequencer",
     "worktrees",
     NOTES,
@@ -79,6 +80,7 @@ impl Repository {
             git_dir,
             common_dir,
             git: installed,
+            reftable: self.reftable,
             sha256: git.object_hash() == gix::hash::Kind::Sha256,
             ..Pinned::default()
         };
@@ -108,11 +110,17 @@ impl Repository {
         made.file("info/exclude", &exclude)?;
         let branch = head.0.as_ref().map(|name| name.as_bstr().as_bytes());
         add_refs(&made, &pinned, branch)?;
+        if self.reftable {
+            convert_refs(&made, &self.work_tree)?;
+        }
 
         // Last, so that it has every object that the HEAD and the index above name.
         let mut dir = self.copy(pin, &pinned, branch)?;
-        let like = Stat { mtime: work_tree.stat.mtime, ctime: work_tree.stat.mtime, ..dir.stat };
+        // The real directory's own times change with each lock file that comes and goes.
+        let (uid, mtime) = (rustix::process::geteuid().as_raw(), work_tree.stat.mtime);
+        let like = Stat { uid, mtime, ctime: mtime, ..dir.stat };
         dir.stat = Node::synthetic(b"", dir.stat.mode, None, &like).stat;
+        make_dirs(&mut dir, b"refs/heads", &like);
         for (path, blob) in made.files.into_inner() {
             let (parent, name) = path::split(&path);
             let mode = if path.starts_with(b"objects/") { 0o444 } else { 0o644 };
@@ -161,7 +169,11 @@ impl Repository {
             // These describe one object directory, and would be wrong about several in one.
             let is_summary =
                 path == b"objects/info" || path.starts_with(b"objects/pack/multi-pack");
-            is_kept(path) && Some(path) != branch && (alternates.is_empty() || !is_summary)
+            let is_stub = self.reftable && path == b"refs";
+            is_kept(path)
+                && !is_stub
+                && Some(path) != branch
+                && (alternates.is_empty() || !is_summary)
         };
         let copy = |real: &Path, at: &[u8]| pin.copy_git_dir(real, &pinned.private(at), &keep);
         let mut dir = copy(&pinned.common_dir, b"")?;
@@ -228,6 +240,19 @@ fn add_refs(made: &Made, pinned: &Pinned, branch: Option<&[u8]>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Writes the refs of a reftable repository as files.
+fn convert_refs(made: &Made, work_tree: &Path) -> Result<()> {
+    let is_dropped = |name: &[u8]| DROPPED.iter().any(|it| below(it.as_bytes(), name).is_some());
+    let mut packed = Vec::new();
+    for it in reftable::list(work_tree, "refs")?.into_iter().filter(|it| !is_dropped(&it.name)) {
+        match it.target.is_empty() {
+            true => packed.extend([it.id.to_string().as_bytes(), b" ", &it.name, b"\n"].concat()),
+            false => made.file(it.name, &[b"ref: ", &it.target[..], b"\n"].concat())?,
+        }
+    }
+    made.file("packed-refs", &packed)
 }
 
 fn make_dirs<'a>(top: &'a mut Node, path: &[u8], like: &Stat) -> &'a mut Node {

@@ -11,6 +11,7 @@ mod metadata;
 mod monitor;
 mod notes;
 mod objects;
+mod reftable;
 mod repository;
 mod trees;
 
@@ -55,6 +56,7 @@ pub struct Pinned {
     #[serde(with = "path::os_text")]
     pub(crate) common_dir: PathBuf,
     sha256: bool,
+    pub(crate) reftable: bool,
     has_submodules: bool,
     /// The hash of all that the synthetic commit and the index were made from.
     inputs: Hash,

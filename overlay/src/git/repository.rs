@@ -11,10 +11,10 @@ use gix::index::entry::Flags;
 use gix::sec::Permission;
 use rustix::fs::CWD;
 
-use super::{Head, Rules};
+use super::{Head, Rules, reftable};
 use crate::path::{self, as_bytes};
 use crate::stat::Stat;
-use crate::{Context, Error, Result};
+use crate::{Context, Result};
 
 /// In a view's `info/exclude`, the line before one that only keeps `git status` quiet.
 pub(super) const NESTED: &str = "# iop-agent: a nested repository";
@@ -23,6 +23,7 @@ pub(super) const NESTED: &str = "# iop-agent: a nested repository";
 pub struct Repository {
     git: gix::ThreadSafeRepository,
     pub(super) work_tree: PathBuf,
+    pub(super) reftable: bool,
     index: OnceLock<Result<Index>>,
 }
 
@@ -55,14 +56,9 @@ impl Repository {
         let options = gix::open::Options::default().permissions(permissions).open_path_as_is(true);
         let git = gix::ThreadSafeRepository::open_opts(work_tree.join(".git"), options)
             .at("open the repository", work_tree)?;
-        let repository = Self { git, work_tree: work_tree.into(), index: OnceLock::new() };
-        let storage = repository.local().config_snapshot().string("extensions.refStorage");
-        if storage.is_some_and(|storage| storage != "files") {
-            let work_tree = work_tree.display();
-            return Err(Error::new(format!("{work_tree} keeps its refs in reftable format"))
-                .hint("run `git refs migrate --ref-format=files` there"));
-        }
-        Ok(repository)
+        let storage = git.to_thread_local().config_snapshot().string("extensions.refStorage");
+        let reftable = storage.is_some_and(|storage| storage != "files");
+        Ok(Self { git, work_tree: work_tree.into(), reftable, index: OnceLock::new() })
     }
 
     pub(super) fn local(&self) -> gix::Repository {
@@ -142,6 +138,9 @@ impl Repository {
 
     /// The full name of the branch, and the commit.
     pub(super) fn head_ref(&self) -> Result<(Option<gix::refs::FullName>, Option<ObjectId>)> {
+        if self.reftable {
+            return reftable::head(&self.work_tree);
+        }
         let git = self.local();
         let head = git.head().at("read HEAD in", &self.work_tree)?;
         let commit = match head.id() {
@@ -166,11 +165,15 @@ impl Repository {
             ("REVERT_HEAD", "revert"),
         ];
         let dir = self.git.git_dir();
-        let marked = MARKS.iter().find(|(mark, _)| dir.join(mark).exists()).map(|(_, name)| *name);
+        let refs = self.reftable.then(|| reftable::list(&self.work_tree, "*_HEAD").ok()).flatten();
+        let is_ref = |mark: &str| refs.iter().flatten().any(|it| it.name == mark);
+        let marked = MARKS.iter().find(|(mark, _)| dir.join(mark).exists() || is_ref(mark));
         // Between two commits of a sequence, only its list is left.
-        marked.or_else(|| match fs::read(dir.join("sequencer/todo")).ok()?.first()? {
-            b'r' => Some("revert"),
-            _ => Some("cherry-pick"),
+        marked.map(|(_, name)| *name).or_else(|| {
+            match fs::read(dir.join("sequencer/todo")).ok()?.first()? {
+                b'r' => Some("revert"),
+                _ => Some("cherry-pick"),
+            }
         })
     }
 }

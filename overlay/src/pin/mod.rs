@@ -133,12 +133,7 @@ impl Pin<'_> {
 
     /// Scans and stores a directory of git's, which the snapshot will have at `tree_path`. `keep`
     /// is asked of each tree path below it.
-    pub fn copy_git_dir(
-        &self,
-        real: &Path,
-        tree_path: &[u8],
-        keep: &(dyn Fn(&[u8]) -> bool + Sync),
-    ) -> Result<Node> {
+    pub fn copy_git_dir(&self, real: &Path, tree_path: &[u8], keep: scan::Keep) -> Result<Node> {
         let mut scans = 0;
         loop {
             let vanished = self.vanished.load(Relaxed);

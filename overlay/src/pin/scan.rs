@@ -32,10 +32,13 @@ pub struct Found {
     pub ignored: bool,
 }
 
+/// Whether to take a tree path.
+pub type Keep<'a> = &'a (dyn Fn(&[u8]) -> bool + Sync);
+
 struct Scan<'a> {
     pin: &'a Pin<'a>,
     /// Given for a directory of git's, where nothing is source, hidden or a repository.
-    keep: Option<&'a (dyn Fn(&[u8]) -> bool + Sync)>,
+    keep: Option<Keep<'a>>,
     outermost: Vec<&'a [u8]>,
     found: Mutex<Vec<Found>>,
 }
@@ -64,12 +67,7 @@ impl Pin<'_> {
         Ok((root, scan.found.into_inner()))
     }
 
-    pub(super) fn scan_plain(
-        &self,
-        real: &Path,
-        tree_path: &[u8],
-        keep: &(dyn Fn(&[u8]) -> bool + Sync),
-    ) -> Result<Node> {
+    pub(super) fn scan_plain(&self, real: &Path, tree_path: &[u8], keep: Keep) -> Result<Node> {
         let scan = Scan { pin: self, keep: Some(keep), outermost: vec![], found: Mutex::default() };
         scan.root(real, tree_path)
     }
@@ -156,7 +154,8 @@ impl Scan<'_> {
         }
         let real = scope.real(&place.path);
         let inert = !declared && (place.foreign || place.repository.is_none());
-        if inert && real.join(".git").is_dir() {
+        // An ignored repository is copied as it is, unless its metadata leads elsewhere.
+        if inert && real.join(".git").is_dir() && !real.join(".git/worktrees").exists() {
             return Ok(false);
         }
         let repository = match Repository::open(&real) {

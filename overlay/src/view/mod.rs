@@ -196,9 +196,7 @@ impl View {
     /// Deletes the view, with all that was written in it. Refuses one that is in use.
     pub fn remove(&self) -> Result<()> {
         self.unmount()?;
-        if self.record.backing == Backing::Worktree {
-            checkout::forget_worktree(self)?;
-        }
+        checkout::forget_worktree(self)?;
         // The record goes first: half a view must never pass for a task's deletions.
         let _ = fs::remove_file(self.dir().join(RECORD));
         [self.dir(), self.layer().dir, self.scratch()].iter().try_for_each(|dir| remove_tree(dir))
