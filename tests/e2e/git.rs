@@ -1,17 +1,16 @@
-//! Git in a view: private metadata, a clean start, and the monitor.
+//! Git in a view: private metadata, and a clean start.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use iop_overlay::freeze::Frozen;
 use iop_overlay::git::{self, Repository};
 use iop_overlay::{RepoPath, Snapshot, State, View};
 
-use crate::project::{Project, Ran, source};
+use crate::project::{Project, source};
 
 /// Git as it is with no monitor and no untracked cache. It leaves the index alone.
-const PLAIN: &str = "--no-optional-locks -c core.fsmonitor= -c core.untrackedCache=false";
+pub const PLAIN: &str = "--no-optional-locks -c core.fsmonitor= -c core.untrackedCache=false";
 
 pub fn sample() -> Project {
     let ignore = (".gitignore", "*.o\n/target/\n");
@@ -421,81 +420,12 @@ fn commits_and_stashes_are_kept_in_a_bundle_that_the_workspace_can_fetch() {
         let (view, snapshot, frozen) = frozen(&path);
         git::save_commits(&view, &snapshot, &frozen, &project.root.join("kept")).unwrap()
     };
-    assert_eq!(save("echo t >>a; git status; git switch -qc side"), [Path::new(""); 0]);
+    assert_eq!(save("echo t >>a; git status; git switch -qc side"), [] as [PathBuf; 0]);
     let bundles =
         save("git stash -qm one; echo t >>a; git stash -qm two; echo t >>a; git commit -qam three");
     let fetch = format!("git fetch -q {} 'refs/*:refs/kept/*'", bundles[0].display());
     let kept = project.sh(&format!("{fetch}; git for-each-ref --format='%(subject)' refs/kept"));
     assert_eq!(kept, "Uncommitted work in the workspace\nthree\nOn side: two\nOn side: one\n");
-}
-
-/// The sum of one of git's own counters over a command.
-fn count(project: &Project, view: &Path, command: &str, counter: &str) -> u32 {
-    let trace = project.sh_in(view, &format!("GIT_TRACE2_PERF=1 {command} 2>&1"));
-    let values = trace.lines().filter_map(|line| line.split_once(counter));
-    let values: Vec<u32> = values.map(|(_, value)| value.parse().unwrap()).collect();
-    assert!(!values.is_empty(), "no {counter} in {trace}");
-    values.iter().sum()
-}
-
-#[test]
-fn the_first_status_reads_no_file_and_no_directory_and_writes_nothing() {
-    for attributes in ["", "* text=auto"] {
-        let project = sample();
-        project.write(".gitattributes", attributes);
-        project.sh(&format!(
-            "{DIRTY}; echo '*.d' >d/.gitignore; echo '*.e' >o/.gitignore
-            mkdir -p ~/.config/git d/e/f; touch d/e/f/g; echo '*.swp' >~/.config/git/ignore
-            find * .git?* -exec touch -hd '1 hour ago' {{}} +"
-        ));
-        let view = project.task("t");
-        let index = || fs::metadata(view.join(".git/index")).unwrap().ino();
-        let before = index();
-        for git in ["/usr/bin/git", "git"] {
-            assert_eq!(count(&project, &view, &format!("{git} status"), "opendir:"), 0);
-            assert_eq!(count(&project, &view, &format!("{git} status"), "sum_lstat:"), 0);
-        }
-        assert_eq!(index(), before);
-        assert_eq!(count(&project, &view, &format!("git {PLAIN} status"), "sum_scan:"), 0);
-        assert_eq!(frozen(&view).2.git, [".git/index.lock"]);
-
-        project.sh_in(&view, "touch o/new");
-        assert_eq!(count(&project, &view, "git status", "opendir:"), 2);
-    }
-}
-
-#[test]
-fn a_copy_of_a_view_has_a_true_and_quiet_status() {
-    let project = sample();
-    let view = project.task("t");
-    let script = "cp -a . $ROOT/copy; cd $ROOT/copy; echo t >>d/e/c; touch o/n
-        git status -s 2>&1; touch d/n; /usr/bin/git status -s 2>&1";
-    assert_eq!(project.sh_in(&view, script), " M d/e/c\n?? o/n\n M d/e/c\n?? d/n\n?? o/n\n");
-}
-
-#[test]
-fn status_is_true_and_quiet_after_a_sync_and_by_the_workspaces_path() {
-    let project = sample();
-    project.task("t");
-    project.exec("t", "touch d/n").exits(0);
-    project.sh("echo mine >>a");
-    project.iop(&["task", "sync", "t"]).exits(0);
-    let script = "exec 2>&1; git status -s; cd $ROOT/repo; touch o/n; git status -s; cd $OLDPWD; git status -s";
-    let seen = project.exec("t", script).exits(0).stdout;
-    assert_eq!(seen, "?? d/n\n?? d/n\n?? o/n\n?? d/n\n?? o/n\n");
-}
-
-#[test]
-fn a_git_too_old_for_the_monitor_gets_none() {
-    let mut project = sample();
-    project.sh("mkdir ../old; printf '#!/bin/sh\\necho git version 2.25.1' >../old/git; chmod +x ../old/git");
-    project.env = vec![("PATH".into(), format!("{}/old:/usr/bin:/bin", project.root.display()))];
-    let old = project.task("old");
-    project.env.clear();
-    let monitor = "git config core.fsmonitor | wc -w; grep -c FSMN .git/index || true";
-    assert_eq!(project.sh_in(&old, monitor), "0\n0\n");
-    assert_clean(&project, &old);
-    assert_eq!(project.sh_in(&project.task("new"), monitor), "5\n1\n");
 }
 
 /// A shell command that changes files at random, among few enough names for them to meet.
@@ -517,47 +447,5 @@ pub fn random_edit(rng: &mut fastrand::Rng) -> String {
         11 => format!("ln {dir} {one}"),
         12 => format!("echo {other} >{}/.gitignore", if text < 3 { "." } else { &dir }),
         _ => format!("rm {}/.gitignore", if text < 3 { "." } else { &dir }),
-    }
-}
-
-#[test]
-fn status_with_the_monitor_equals_status_without_it() {
-    const GIT: [&str; 8] = [
-        "add -A",
-        "add d",
-        "commit -qm t",
-        "commit -qam t",
-        "stash -qu",
-        "stash pop -q",
-        "reset -q HEAD^",
-        "checkout -q .",
-    ];
-    let seeds = std::env::var("IOP_TEST_SEEDS").map_or(4, |it| it.parse().unwrap());
-    for (seed, git) in (0..seeds).zip(["/usr/bin/git", "git"].into_iter().cycle()) {
-        let (project, mut rng) = (sample(), fastrand::Rng::with_seed(seed));
-        let edits: Vec<_> = (0..25).map(|_| random_edit(&mut rng)).collect();
-        Ran::of(project.command("sh").args(["-c", &edits.join("\n")]));
-        let view = project.task("t");
-        // Half of the runs keep the index that the pin made for as long as git lets them.
-        let locks = if seed % 4 < 2 { "--no-optional-locks" } else { "" };
-        for step in 0..40 {
-            let mut edit = random_edit(&mut rng);
-            if step > 12 && rng.u8(..3) == 0 {
-                edit += &format!("; {git} {}", rng.choice(GIT).unwrap());
-            }
-            let both = |options: &str| {
-                format!(
-                    "{git} {options} status --porcelain; {git} {options} status --porcelain -uall"
-                )
-            };
-            let script = format!(
-                "{{ {edit}; }} >/dev/null 2>&1 || true; exec 2>&1; {}; echo ==; {}",
-                both(PLAIN),
-                both(locks)
-            );
-            let output = project.sh_in(&view, &format!("set +e; {script}"));
-            let (plain, monitored) = output.split_once("==\n").unwrap();
-            assert_eq!(monitored, plain, "seed {seed}, step {step}: {edit}");
-        }
     }
 }

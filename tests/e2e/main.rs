@@ -4,6 +4,7 @@ mod fallbacks;
 mod faults;
 mod git;
 mod model;
+mod monitor;
 mod pin;
 mod project;
 mod semantics;
