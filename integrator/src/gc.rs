@@ -16,11 +16,19 @@ pub const KEPT_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
 /// This many new snapshots set off a collection.
 const NEW_SNAPSHOTS: usize = 4;
 
+const CHANGES_LOCK: &str = "changes.lock";
+
 fn is_older(task: &Task, age: Duration) -> bool {
     now().saturating_sub(task.since) >= age.as_secs()
 }
 
 impl Workspace {
+    /// Keeps gc off change sets, from the writing of one until the ledger knows of it. The
+    /// workspace lock does that too.
+    pub(crate) fn hold_change_sets(&self) -> Result<Lock> {
+        Lock::share(&self.state.dir.join(CHANGES_LOCK))
+    }
+
     /// Frees all that nothing needs. `kept_for` is how long finished tasks keep their evidence.
     pub fn gc(&self, kept_for: Duration, dry_run: bool) -> Result<Sweep> {
         let mut sweep = Sweep::new(dry_run);
@@ -124,7 +132,8 @@ impl Locked<'_> {
         needed_after: Option<u64>,
         sweep: &mut Sweep,
     ) -> Result<()> {
-        if !self.unreconciled()?.is_empty() {
+        let no_writers = Lock::take(&self.state.dir.join(CHANGES_LOCK))?;
+        if no_writers.is_none() || !self.unreconciled()?.is_empty() {
             return Ok(());
         }
         let (tasks, landings) = self.ledger.read(|rows| Ok((rows.tasks()?, rows.landings(0)?)))?;
@@ -152,8 +161,6 @@ impl Locked<'_> {
                 rows.set("expired", &now())
             })?;
         }
-        // A task that is being frozen has written its change set before the ledger knows of it.
-        let busy = tasks.iter().any(|task| !task.state.is_finished() && self.is_claimed(task.id()));
-        sweep.change_sets(&self.state, &change_sets, busy)
+        sweep.change_sets(&self.state, &change_sets)
     }
 }

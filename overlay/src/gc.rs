@@ -45,7 +45,7 @@ pub(crate) fn is_older(path: &Path, age: Duration) -> bool {
 /// The bytes that deleting a file or a directory would free. Do not give it a mounted view.
 pub fn disk_use(path: &Path) -> u64 {
     let Ok(metadata) = path.symlink_metadata() else { return 0 };
-    let below = metadata.is_dir().then(|| entries(path).unwrap_or_default()).unwrap_or_default();
+    let below = if metadata.is_dir() { entries(path).unwrap_or_default() } else { Vec::new() };
     let own = if metadata.is_dir() || metadata.nlink() == 1 { metadata.blocks() * 512 } else { 0 };
     own + below.iter().map(|entry| disk_use(&entry.path())).sum::<u64>()
 }
@@ -179,13 +179,10 @@ impl Sweep {
         Ok(())
     }
 
-    /// While `busy`, new ones stay too.
-    pub fn change_sets(&mut self, state: &State, needed: &HashSet<Hash>, busy: bool) -> Result<()> {
+    pub fn change_sets(&mut self, state: &State, needed: &HashSet<Hash>) -> Result<()> {
         for entry in entries(&state.change_sets())? {
-            let (hash, path) = (hash_named(&entry), entry.path());
-            let may_be_new = (busy || hash.is_none()) && !is_older(&path, GRACE);
-            if !may_be_new && hash.is_none_or(|hash| !needed.contains(&hash)) {
-                self.remove("change sets", &path)?;
+            if hash_named(&entry).is_none_or(|hash| !needed.contains(&hash)) {
+                self.remove("change sets", &entry.path())?;
             }
         }
         Ok(())

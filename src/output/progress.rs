@@ -123,7 +123,9 @@ impl Reporter {
             let (files, seconds) = (count(about.files, "file"), took.as_secs_f64());
             self.say(format!("pinned {}  {files}  {seconds:.1}s", fingerprint.short()));
             let left_out = about.left_out.iter().map(|it| format!("  left out {it}"));
-            Some(super::list(left_out)).filter(|it| !it.is_empty()).map(|it| self.say(it));
+            if !about.left_out.is_empty() {
+                self.say(super::list(left_out));
+            }
         }
     }
 

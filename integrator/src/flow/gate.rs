@@ -20,6 +20,7 @@ impl Workspace {
         let server = view.server();
         let changes = self.changes(task, view)?;
         let Changes { frozen, operations, generation, .. } = &changes;
+        let _held = self.hold_change_sets()?;
         let change_set = ChangeSet::create(
             &self.state.change_sets(),
             frozen.base,

@@ -55,20 +55,23 @@ impl Card {
         let mut card =
             Self { task: task.clone(), merged, heads: Heads::new(), blocker: None, undo: false };
         card.compare(history, theirs)?;
+        if let (None, conflicts @ [_, ..]) = (&card.blocker, &card.merged.conflicts[..]) {
+            let measure = |history: &History| {
+                let conflicts = Sides::new(history, theirs, contents).merge(task.id())?.conflicts;
+                Ok(conflicts.iter().map(|it| it.hunks.matches("<<<<<<<").count().max(1)).sum())
+            };
+            let mut with = history.rivals(&Blocker::conflict(conflicts, vec![]).paths, measure)?;
+            with.retain(|other| other != task.id());
+            card.blocker = Some(Blocker::conflict(conflicts, with));
+        }
         Ok(card)
     }
 
-    /// Looks at the disk again. The merge stands while no other landing comes between.
+    /// Looks for drift. The merge stands while no other landing comes between.
     pub(super) fn compare(&mut self, history: &History, theirs: &[Operation]) -> Result<()> {
-        let Merged { operations, conflicts, .. } = &self.merged;
         self.blocker = drift::in_git(&history.seen, theirs, &mut self.heads)?;
-        if self.blocker.is_none() && conflicts.is_empty() {
-            self.blocker = drift::on_paths(&history.seen, operations)?;
-        } else if self.blocker.is_none() {
-            let paths = Blocker::conflict(conflicts, Vec::new()).paths;
-            let mut with = history.writers(&paths)?;
-            with.retain(|other| other != self.task.id());
-            self.blocker = Some(Blocker::conflict(conflicts, with));
+        if self.blocker.is_none() && self.merged.conflicts.is_empty() {
+            self.blocker = drift::on_paths(&history.seen, self.operations())?;
         }
         Ok(())
     }

@@ -5,12 +5,17 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use iop_overlay::path::below;
 use iop_overlay::{ChangeSet, Error, Hash, Operation, RepoPath, Result, Snapshot, Version};
 use parking_lot::Mutex;
 
+use crate::ledger::Landed;
 use crate::operations::{self, compose};
 use crate::task::Pin;
 use crate::workspace::Workspace;
+
+/// With more landings on a conflict's paths than this, all are named.
+const SUSPECTS: usize = 32;
 
 pub struct History<'a> {
     workspace: &'a Workspace,
@@ -38,22 +43,30 @@ impl<'a> History<'a> {
 
     /// Takes in the landings since the last call.
     pub fn catch_up(&mut self) -> Result<()> {
-        self.take_in(self.landing, |_| true)
+        self.catch_up_from(self.landing, |_| true)
     }
 
     /// Takes in some operations of the landings after a given one.
-    pub fn take_in(&mut self, after: u64, wanted: impl Fn(&Operation) -> bool) -> Result<()> {
+    pub fn catch_up_from(&mut self, after: u64, wanted: impl Fn(&Operation) -> bool) -> Result<()> {
+        for (landing, mut operations) in self.landings(after)? {
+            operations.retain(&wanted);
+            self.take_in(&landing, &operations);
+        }
+        Ok(())
+    }
+
+    fn landings(&self, after: u64) -> Result<Vec<(Landed, Vec<Operation>)>> {
         self.workspace.ledger.read(|rows| {
-            for landing in rows.landings(after)? {
-                let mut operations = rows.operations(&landing)?;
-                operations.retain(&wanted);
-                let versions = operations.iter().flat_map(|it| [it.old, it.new]).flatten();
-                self.landed.extend(versions.map(|version| (version.hash, landing.change_set)));
-                self.assume(&operations);
-                self.landing = landing.number;
-            }
-            Ok(())
+            let landings = rows.landings(after)?.into_iter();
+            landings.map(|it| rows.operations(&it).map(|operations| (it, operations))).collect()
         })
+    }
+
+    fn take_in(&mut self, landing: &Landed, operations: &[Operation]) {
+        let versions = operations.iter().flat_map(|it| [it.old, it.new]).flatten();
+        self.landed.extend(versions.map(|version| (version.hash, landing.change_set)));
+        self.assume(operations);
+        self.landing = landing.number;
     }
 
     /// Takes in operations that have landed, or are expected to.
@@ -90,23 +103,36 @@ impl<'a> History<'a> {
         Err(Error::new(format!("the state lacks a version of {at}")))
     }
 
-    /// The tasks that have landed on or around these paths since the base.
-    pub fn writers(&self, paths: &[RepoPath]) -> Result<Vec<String>> {
+    /// The tasks to blame for conflicts on these paths. Of those that have landed there, they are
+    /// the ones whose landing raises `conflicts`, which measures a merge with a history.
+    pub fn rivals(
+        &self,
+        paths: &[RepoPath],
+        conflicts: impl Fn(&History) -> Result<usize>,
+    ) -> Result<Vec<String>> {
         let overlaps = |a: &RepoPath, b: &RepoPath| {
-            let below = iop_overlay::path::below;
             a.repository == b.repository
                 && below(&a.path, &b.path).or(below(&b.path, &a.path)).is_some()
         };
-        self.workspace.ledger.read(|rows| {
-            let (mut tasks, mut named) = (Vec::new(), BTreeSet::new());
-            for landing in rows.landings(self.pins.0.landing)? {
-                let operations = rows.operations(&landing)?;
-                let touches = |at: &RepoPath| operations.iter().any(|it| overlaps(&it.at, at));
-                if paths.iter().take(100).any(touches) && named.insert(landing.task.clone()) {
-                    tasks.push(landing.task);
-                }
+        let is_there = |it: &Operation| paths.iter().take(100).any(|at| overlaps(&it.at, at));
+        let mut landings = self.landings(self.pins.0.landing)?;
+        landings.retain(|(_, operations)| operations.iter().any(is_there));
+
+        let mut rivals = Vec::new();
+        if (2..=SUSPECTS).contains(&landings.len()) {
+            let (mut so_far, mut count) =
+                (Self::between(self.workspace, self.pins.0, self.pins.0)?, 0);
+            for (landing, operations) in &landings {
+                so_far.take_in(landing, operations);
+                let before = std::mem::replace(&mut count, conflicts(&so_far)?);
+                rivals.extend((count > before).then(|| landing.task.clone()));
             }
-            Ok(tasks)
-        })
+        }
+        if rivals.is_empty() {
+            rivals.extend(landings.into_iter().map(|(landing, _)| landing.task));
+        }
+        let mut named = BTreeSet::new();
+        rivals.retain(|task| named.insert(task.clone()));
+        Ok(rivals)
     }
 }

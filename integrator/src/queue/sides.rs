@@ -1,6 +1,7 @@
 //! The three sides of a merge, from a history and a change set, over every repository.
 
 use std::borrow::Cow;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use bstr::BString;
@@ -96,8 +97,8 @@ impl<'a> Sides<'a> {
         merged.operations.sort_by(|a, b| a.at.cmp(&b.at));
         for operation in &merged.operations {
             for Version { hash, .. } in [operation.old, operation.new].into_iter().flatten() {
-                if !merged.contents.contains_key(&hash) {
-                    merged.contents.insert(hash, self.content(hash)?);
+                if let Entry::Vacant(place) = merged.contents.entry(hash) {
+                    place.insert(self.content(hash)?);
                 }
             }
         }

@@ -35,7 +35,7 @@ impl Integrator<'_> {
         let mut history = History::between(workspace, since, pin)?;
         if !accept_drift {
             // On these paths, expect what iop-agent last wrote, not what is there.
-            history.take_in(landing.number - 1, |it| landed.operation(&it.at).is_some())?;
+            history.catch_up_from(landing.number - 1, |it| landed.operation(&it.at).is_some())?;
         }
         Self::prepare(&self.verify, &mut task);
         let card = Card { undo, ..Card::draw(&task, &history, &theirs, &landed)? };

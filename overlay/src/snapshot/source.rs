@@ -121,7 +121,7 @@ impl Snapshot {
         other: &Self,
         dirs: (Option<Index>, Option<Index>),
         prefix: &[u8],
-        visit: &mut dyn FnMut(&BString, Option<&Entry>, Option<&Entry>) -> bool,
+        visit: &mut impl FnMut(&BString, Option<&Entry>, Option<&Entry>) -> bool,
     ) {
         let mut names = BTreeSet::new();
         for (snapshot, dir) in [(self, dirs.0), (other, dirs.1)] {
