@@ -1,0 +1,1 @@
+"""iop-agent beside its peers. Start it with scripts/bench."""

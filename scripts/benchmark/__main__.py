@@ -1,0 +1,51 @@
+"""Runs suites, prints their tables, and writes every sample as JSON."""
+
+import argparse
+import json
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+from . import chart, commands, linux, scale
+from .measure import ROOT, Table, sh
+
+
+def main() -> None:
+    workspaces: list[Path] = []
+    suites: dict[str, Callable[[Table], None]] = {
+        "job": linux.job,
+        "rows": linux.rows,
+        "commands": lambda table: commands.commands(table, workspaces),
+        "queue": scale.queue,
+        "large": scale.large,
+        "scale": scale.scale,
+    }
+    parser = argparse.ArgumentParser(prog="scripts/bench DIR", description=__doc__)
+    parser.add_argument("--suite", action="append", choices=suites, help="default: all")
+    parser.add_argument("--runs", type=int, default=3, help="rounds; each runs every tool once")
+    parser.add_argument(
+        "--workspace",
+        action="append",
+        type=Path,
+        default=[],
+        help="a scratch repository in DIR, owned by `nobody`, for the commands suite",
+    )
+    arguments = parser.parse_args()
+    workspaces += [ROOT / path for path in arguments.workspace]
+
+    sh("git config --global user.name bench; git config --global user.email bench@example.com")
+    machine = {"kernel": platform.release(), "cores": os.cpu_count(), "git": sh("git -v").strip()}
+    for name in arguments.suite or suites:
+        table = Table()
+        for _ in range(arguments.runs):
+            suites[name](table)
+        print(f"\n{name}\n\n{table.markdown()}", flush=True)
+        report = {"schema": 1, "machine": machine, "samples": table.samples}
+        (ROOT / f"{name}.json").write_text(json.dumps(report, indent=1))
+        if name == "job":
+            title = "Eight tasks on the Linux tree, from start to landed"
+            (ROOT / "job.svg").write_text(chart.bars(title, table.samples["whole job"]))
+
+
+main()

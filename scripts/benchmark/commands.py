@@ -1,0 +1,59 @@
+"""Each of iop-agent's commands, on a small repository and on any others."""
+
+from functools import partial
+from pathlib import Path
+
+from .measure import ROOT, Table, sh
+from .tools import Iop, Native
+
+
+def generate(name: str, files: int, each_directory: int = 100) -> Path:
+    """A repository of small, different files. It is kept for the next run."""
+    tree = ROOT / name
+    if not (tree / ".git" / "index").exists():
+        for number in range(files):
+            file = tree / f"d{number // each_directory}" / f"f{number}"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"file {number}\n" * 20)
+        sh(
+            "git init -q; git -c core.bigFileThreshold=1 add .; git -c gc.auto=0 commit -qm files",
+            tree,
+        )
+        sh("git gc -q; sleep 1; git status", tree)
+    return tree
+
+
+def commands(table: Table, workspaces: list[Path]) -> None:
+    for workspace in [generate("50-files", 50, 10), *workspaces]:
+        measure(table, workspace)
+
+
+def measure(table: Table, workspace: Path) -> None:
+    column, copy, tool = workspace.name, Native(workspace), Iop(workspace)
+
+    def time(row: str, arguments: str) -> None:
+        table.time(row, column, partial(tool.iop, arguments))
+
+    sh("sync; tar -cf - . | cat >/dev/null", workspace)
+    table.time("`cp -a`, to compare", column, partial(copy.make_one, copy.home / "copy"))
+    copy.close()
+    time("`task new`, first pin", "task new --defer a")
+    sh("sync; sleep 0.1")
+    time("`task new`, later", "task new --defer b")
+    time("`run` of one task", "run -t 'echo > bench-1'")
+    time("`run` of one task, with verify", "run --verify 'test -e bench-2' -t 'echo > bench-2'")
+    time("`task exec`", "task exec a -- touch bench-3")
+    for arguments in ["status", "next", "task diff a", "task sync a", "task submit a"]:
+        time(f"`{arguments.removesuffix(' a')}`", arguments)
+    time("`integrate check`", "integrate check a")
+    time("`integrate`", "integrate")
+    time("`integrate undo`", "integrate undo a")
+    time("`task discard`", "task discard b")
+    time("`gc`", "gc")
+    for isolation in ["clone", "worktree"]:
+        time(
+            f"`run --isolation {isolation}`",
+            f"run --isolation {isolation} -t 'echo > bench-{isolation}'",
+        )
+    table.same("landed", column, sh("ls bench-*; rm bench-*", workspace))
+    tool.close()
