@@ -1,6 +1,7 @@
 //! The ledger, the queue, and the steps from a change set to the workspace.
 #![forbid(unsafe_code)]
 
+pub mod branch;
 pub mod flow;
 pub mod gc;
 pub mod land;

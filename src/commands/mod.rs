@@ -1,8 +1,13 @@
 //! The command line: a file for each command.
 
+mod branch;
+mod completions;
+mod doctor;
 mod gc;
+mod hook;
 mod init;
 mod integrate;
+mod manual;
 mod next;
 mod report;
 mod repos;
@@ -39,9 +44,16 @@ enum Command {
     #[command(subcommand)]
     Task(task::Command),
     Integrate(integrate::Integrate),
+    Branch(branch::Branch),
     Init(init::Init),
     Repos(repos::Repos),
     Gc(gc::Gc),
+    Doctor(doctor::Doctor),
+    /// Claude Code's hooks, which give it views in place of git worktrees
+    #[command(subcommand)]
+    Hook(hook::Command),
+    Completions(completions::Completions),
+    Manual(manual::Manual),
 }
 
 impl Cli {
@@ -56,6 +68,11 @@ impl Cli {
             Command::Init(command) => command.run(global),
             Command::Repos(command) => command.run(global),
             Command::Gc(command) => command.run(global),
+            Command::Branch(command) => command.run(global),
+            Command::Doctor(command) => command.run(global),
+            Command::Hook(command) => command.run(global),
+            Command::Completions(command) => command.run(),
+            Command::Manual(command) => command.run(global),
         }
     }
 }

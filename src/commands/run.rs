@@ -30,7 +30,7 @@ pub struct Run {
     /// How many tasks run at once [default: the number of cores, and at least 8]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// What backs each view
+    /// What backs each view [default: the `isolation` setting, or auto: an overlay, else a clone]
     #[arg(long, value_parser = isolation_parser())]
     isolation: Option<Isolation>,
     /// Leave the change sets queued

@@ -1,10 +1,14 @@
 //! End-to-end tests: the real binary, real git and real mounts.
 
+mod branch;
+mod doctor;
 mod fallbacks;
 mod faults;
-mod git;
 mod freezing;
+mod git;
+mod hook;
 mod integrating;
+mod manual;
 mod model;
 mod monitor;
 mod pin;

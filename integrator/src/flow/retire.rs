@@ -21,7 +21,7 @@ pub struct Loss {
 impl Workspace {
     /// Copies out what will not land and cannot be built again: commits made in the view, and
     /// ignored files that lie outside ignored directories.
-    pub(super) fn keep_evidence(&self, task: &Task, view: &View, changes: &Changes) -> Result<()> {
+    pub fn keep_evidence(&self, task: &Task, view: &View, changes: &Changes) -> Result<()> {
         let dir = self.task_dir(task.id());
         git::save_commits(view, &changes.snapshot, &changes.frozen, &dir)?;
         for left_out in &changes.frozen.left_out {

@@ -57,7 +57,7 @@ fn serve(mount: &Mount) -> Result<()> {
     ];
     let connection = Arc::new(OnceLock::new());
     let adapter = Adapter::new(filesystem, connection.clone());
-    let session = Session::new(adapter, &mount.point, &config).context(|| "FUSE")?;
+    let session = Session::new(adapter, &mount.point, &config).context(|| "/dev/fuse")?;
     let linger = Linger::new(session.as_fd().try_clone_to_owned()?);
     let _ = connection.set(Connection { notifier: session.notifier(), linger });
     let mount = mount.clone();

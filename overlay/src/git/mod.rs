@@ -20,7 +20,8 @@ use std::path::{Path, PathBuf};
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use command::run;
+pub use clean::{ATTRIBUTES, Cleaner};
+pub use command::run;
 pub use evidence::{moved_submodules, reverted, save_commits};
 pub use ignore::Rules;
 pub(crate) use index::restat;

@@ -61,7 +61,7 @@ impl Repository {
         Ok(Self { git, work_tree: work_tree.into(), reftable, index: OnceLock::new() })
     }
 
-    pub(super) fn local(&self) -> gix::Repository {
+    pub fn local(&self) -> gix::Repository {
         let mut git = self.git.to_thread_local();
         git.clear_namespace();
         git.objects.ignore_replacements = true;

@@ -82,8 +82,9 @@ pub(super) fn fix() -> &'static str {
         "start the container with `--cap-add SYS_ADMIN --security-opt apparmor=unconfined`; \
          the guard needs Linux 5.12"
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor restricts user namespaces: copy packaging/apparmor/iop-agent to /etc/apparmor.d \
-         and run `sudo apparmor_parser -r /etc/apparmor.d/iop-agent`"
+        "AppArmor restricts user namespaces: run \
+         `iop-agent doctor --apparmor-profile | sudo tee /etc/apparmor.d/iop-agent`, then \
+         `sudo apparmor_parser -r /etc/apparmor.d/iop-agent`"
     } else if is("kernel/unprivileged_userns_clone", "0") {
         "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
     } else {

@@ -5,7 +5,7 @@ mod discard;
 mod exec;
 mod log;
 mod mount;
-mod new;
+pub mod new;
 mod review;
 mod show;
 

@@ -18,7 +18,7 @@ pub struct New {
     /// The new tasks' ids
     #[arg(required = true, value_name = "ID")]
     pub ids: Vec<String>,
-    /// What backs each view
+    /// What backs each view [default: the `isolation` setting, or auto: an overlay, else a clone]
     #[arg(long, value_parser = isolation_parser())]
     pub isolation: Option<Isolation>,
     /// Take no place in the queue until submitted

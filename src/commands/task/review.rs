@@ -11,7 +11,7 @@ use crate::session::{Exit, Global};
 pub struct Approve {
     /// The task's id
     id: String,
-    /// Why
+    /// A note to keep with the approval
     #[arg(long, allow_hyphen_values = true)]
     reason: Option<String>,
     /// Approve only if the change set's hash starts so

@@ -1,0 +1,128 @@
+//! Writing a repository's commits, all through one `git fast-import`.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use iop_overlay::path::quoted;
+use iop_overlay::{Result, git};
+
+use super::files::{Files, Held};
+use super::pending::Step;
+use super::{Commit, Landing};
+
+/// The stream's name for its commits. It is reset at the end, so git writes no such ref.
+const SCRATCH: &str = "refs/iop-agent/branch";
+const SUBJECT_CHARS: usize = 72;
+
+struct Stream<'a> {
+    files: &'a mut Files,
+    bytes: Vec<u8>,
+    author: BString,
+    committer: BString,
+    /// What the commits so far have made of HEAD's files.
+    tip: HashMap<&'a [u8], Held>,
+    commits: Vec<Commit>,
+}
+
+pub(super) fn write(files: &mut Files, work_tree: &Path, steps: &[Step]) -> Result<Vec<Commit>> {
+    let identity = |role: &str| -> Result<BString> {
+        let said = git::run(work_tree, &[&"var", &format!("GIT_{role}_IDENT")], b"");
+        Ok(said.map_err(|it| it.hint("set git's `user.name` and `user.email`"))?.trim().into())
+    };
+    let (author, committer) = (identity("AUTHOR")?, identity("COMMITTER")?);
+    let (bytes, tip, commits) = Default::default();
+    let mut stream = Stream { files, bytes, author, committer, tip, commits };
+    steps.iter().try_for_each(|step| stream.step(step))?;
+    writeln!(stream.bytes, "reset {SCRATCH}\n\ndone")?;
+
+    let ids = git::run(work_tree, &[&"fast-import", &"--quiet", &"--done"], &stream.bytes)?;
+    let named = stream.commits.into_iter().zip(ids.lines());
+    Ok(named.map(|(commit, id)| Commit { id: id.as_bstr().to_string(), ..commit }).collect())
+}
+
+impl<'a> Stream<'a> {
+    fn step(&mut self, step: &'a Step) -> Result<()> {
+        let (id, mut edits) = (step.landing.task.id(), Vec::new());
+        for (path, change) in &step.changes {
+            if self.at_tip(path)? != change.old {
+                edits.push((&path[..], &change.old));
+            }
+            // The user may have put a directory in a file's place.
+            for dir in path.find_iter("/").map(|end| &path[..end]) {
+                let is_own = || step.changes.contains_key(&BString::from(dir));
+                if self.at_tip(dir)?.is_some() && !is_own() {
+                    edits.push((dir, &None));
+                }
+            }
+        }
+        if !edits.is_empty() {
+            self.commit(None, &format!("Uncommitted edits that {id} built on\n"), edits)?;
+        }
+        let changes = step.changes.iter().map(|(path, change)| (&path[..], &change.new));
+        self.commit(Some(id), &message(step.landing), changes.collect())
+    }
+
+    fn at_tip(&mut self, path: &[u8]) -> Result<Held> {
+        match self.tip.get(path) {
+            Some(held) => Ok(held.clone()),
+            None => self.files.in_commit(self.files.head, path),
+        }
+    }
+
+    fn commit(
+        &mut self,
+        task: Option<&str>,
+        message: &str,
+        mut changes: Vec<(&'a [u8], &Held)>,
+    ) -> Result<()> {
+        let (out, mark) = (&mut self.bytes, self.commits.len() + 1);
+        writeln!(out, "commit {SCRATCH}\nmark :{mark}")?;
+        out.extend(
+            [b"author ", &self.author[..], b"\ncommitter ", &self.committer, b"\n"].concat(),
+        );
+        data(out, message.as_bytes());
+        if let (1, Some(head)) = (mark, self.files.head) {
+            writeln!(out, "from {head}")?;
+        }
+        // Deletions come first, for a directory that takes a file's place or the reverse.
+        changes.sort_by_key(|(_, held)| held.is_some());
+        for (path, held) in changes {
+            match held.as_ref().map(|file| (file, &file.content)) {
+                None => writeln!(out, "D {}", quoted(path))?,
+                Some((file, None)) => {
+                    writeln!(out, "M {:o} {} {}", file.mode, file.id, quoted(path))?
+                }
+                Some((file, Some(content))) => {
+                    self.files.store_large(file)?;
+                    writeln!(out, "M {:o} inline {}", file.mode, quoted(path))?;
+                    data(out, content);
+                }
+            }
+            self.tip.insert(path, held.clone());
+        }
+        writeln!(out, "\nget-mark :{mark}")?;
+        let subject = message.lines().next().unwrap_or_default().into();
+        self.commits.push(Commit { id: String::new(), task: task.map(Into::into), subject });
+        Ok(())
+    }
+}
+
+fn data(out: &mut Vec<u8>, content: &[u8]) {
+    for part in [format!("data {}\n", content.len()).as_bytes(), content, b"\n"] {
+        out.extend_from_slice(part);
+    }
+}
+
+/// The task's id and its prompt or command: in the subject if it fits, and otherwise below too.
+fn message(Landing { landed, task, .. }: &Landing) -> String {
+    let (id, spec) = (task.id(), &task.spec);
+    let asked = spec.prompt.as_deref().or(spec.run.as_deref()).unwrap_or("work done in its view");
+    let asked = asked.trim().replace('\0', "");
+    let whole = format!("{}{id}: {asked}", if landed.undo { "Undo " } else { "" });
+    let first = whole.lines().next().unwrap_or_default();
+    let subject: String = first.chars().take(SUBJECT_CHARS).collect();
+    let body = if subject == whole { String::new() } else { format!("{asked}\n\n") };
+    format!("{}\n\n{body}Iop-Task: {id}\n", subject.trim_end())
+}

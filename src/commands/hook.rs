@@ -1,0 +1,168 @@
+//! `iop-agent hook …`
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use iop_integrator::task::State::{Blocked, Landed, Open};
+use iop_integrator::{Task, Workspace};
+use iop_overlay::{Error, Hash, Result, State, View};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::task::new::New;
+use crate::output::{self, progress::Show};
+use crate::session::{DONE, Exit, Global, Intent};
+
+/// How much of a name goes into an id, which leaves room for a hash and a number.
+const STEM_BYTES: usize = 48;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a deferred open task, and print its view's path; reads JSON with `name` and `cwd`
+    WorktreeCreate,
+    /// Discard a task unless it has unlanded work; reads JSON with `worktree_path`
+    WorktreeRemove,
+}
+
+#[derive(Deserialize)]
+struct Create {
+    name: String,
+    cwd: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Remove {
+    worktree_path: PathBuf,
+}
+
+impl Command {
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        let within = |dir: &Path| Global {
+            directory: Some(global.directory.clone().unwrap_or_default().join(dir)),
+            ..global.clone()
+        };
+        match self {
+            Self::WorktreeCreate => {
+                let Create { name, cwd } = input(r#"{"name": "fix-login", "cwd": "/my/repo"}"#)?;
+                create(&within(&cwd), &name)?;
+            }
+            Self::WorktreeRemove => {
+                let Remove { worktree_path } = input(r#"{"worktree_path": "/path/of/the/view"}"#)?;
+                let (root, id) = owner(&worktree_path)?;
+                remove(&within(&root), &id)?;
+            }
+        }
+        Ok(DONE)
+    }
+}
+
+fn input<T: DeserializeOwned>(example: &str) -> Result<T> {
+    let stdin = std::io::stdin().lock();
+    let read = match stdin.is_terminal() {
+        true => Err("stdin is a terminal".into()),
+        false => serde_json::from_reader(stdin).map_err(|error| error.to_string()),
+    };
+    read.map_err(|cause| {
+        Error::usage(format!("cannot read the hook's input: {cause}"))
+            .hint(format!("give it JSON on stdin, such as {example}"))
+    })
+}
+
+fn create(global: &Global, name: &str) -> Result<()> {
+    let stem = stem(name)?;
+    let session = global.open(Intent::Start)?;
+    let (task, view) = match place(&session.workspace, &stem)? {
+        (id, Some(_open)) => {
+            session.supervise(Show::Little)?;
+            session.workspace.open_view(&id)?
+        }
+        (id, None) => New { ids: vec![id], isolation: None, defer: true }.make(&session)?.remove(0),
+    };
+    if let Some(blocker) = &task.blocker {
+        let id = task.id();
+        return Err(Error::new(format!("{id} is blocked: {}", blocker.detail()))
+            .hint(format!("mend `setup`, and run `iop-agent integrate retry {id}`")));
+    }
+    output::path(&view.path());
+    Ok(())
+}
+
+/// The name, if it is an id. Otherwise its safe part and a hash, so that no two names share a view.
+fn stem(name: &str) -> Result<String> {
+    if name.trim().is_empty() {
+        return Err(Error::usage("the hook's `name` is empty").hint("name the worktree"));
+    } else if name.len() <= STEM_BYTES && crate::plan::check_id(name).is_ok() {
+        return Ok(name.into());
+    }
+    let words = name.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let mut stem: String = words.flat_map(|word| [word, "-"]).collect();
+    stem.truncate(STEM_BYTES);
+    Ok(stem + &Hash::of(name.as_bytes()).short().to_string())
+}
+
+/// The first of `stem`, `stem-2` and so on that is free or is an open task's.
+fn place(workspace: &Workspace, stem: &str) -> Result<(String, Option<Task>)> {
+    let (mut id, mut number) = (stem.to_owned(), 1);
+    loop {
+        match workspace.ledger.read(|rows| rows.find(&id))? {
+            Some(task) if task.state != Open => number += 1,
+            task => return Ok((id, task)),
+        }
+        id = format!("{stem}-{number}");
+    }
+}
+
+/// The workspace and the task that a view's path belongs to. The view may be gone.
+fn owner(path: &Path) -> Result<(PathBuf, String)> {
+    let path = &path.canonicalize().unwrap_or_else(|_| path.into());
+    let owner = State::holding(path).and_then(|(state, root)| {
+        let id = path.strip_prefix(state.views()).ok()?.iter().next()?.to_str()?;
+        Some((root, id.to_owned()))
+    });
+    owner.ok_or_else(|| {
+        Error::usage(format!("{} is not a view, so nothing was removed", path.display()))
+            .hint("give the path that `iop-agent hook worktree-create` printed")
+    })
+}
+
+fn remove(global: &Global, id: &str) -> Result<()> {
+    let workspace = &global.open(Intent::Change)?.workspace;
+    // This process must not be what keeps the view busy.
+    std::env::set_current_dir("/")?;
+    let task = workspace.task(id)?;
+    let Some(view) = workspace.view(id)? else { return Ok(()) };
+    if let Err(reason) = end(workspace, &task, &view) {
+        let hint = reason.hint.as_deref().unwrap_or("`iop-agent status` says what it needs");
+        workspace.notice(format!("kept {id}: {reason}; {hint}"));
+    }
+    Ok(())
+}
+
+/// Ends a view that holds no unlanded work. The error says why it stays.
+fn end(workspace: &Workspace, task: &Task, view: &View) -> Result<()> {
+    let id = task.id();
+    let unlanded = || {
+        Error::new("it has unlanded work").hint(format!(
+            "`iop-agent task submit {id}` hands it in, and `iop-agent task discard {id}` drops it"
+        ))
+    };
+    match task.state {
+        Landed => {
+            workspace.retire(id)?;
+            return if workspace.task(id)?.newer_edits { Err(unlanded()) } else { Ok(()) };
+        }
+        Open | Blocked => view.ready()?,
+        state => return Err(Error::new(format!("it is {state}"))),
+    }
+    let changes = workspace.changes(task, view)?;
+    if !changes.operations.is_empty() {
+        return Err(unlanded());
+    }
+    workspace.keep_evidence(task, view, &changes)?;
+    view.unmount()?;
+    if view.layer().generation() != changes.generation {
+        view.ready()?;
+        return Err(Error::new("something still writes in its view"));
+    }
+    workspace.discard(id).map(drop)
+}
