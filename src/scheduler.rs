@@ -11,6 +11,7 @@ use std::time::Duration;
 use iop_integrator::queue::Integrator;
 use iop_integrator::task::{Resolution, State};
 use iop_integrator::{Task, Workspace};
+use iop_overlay::gc::Sweep;
 use iop_overlay::{Result, View};
 
 /// How many views that wait for something may stay mounted. Others are mounted on demand.
@@ -24,6 +25,25 @@ enum Message {
     /// The integrator has landed or blocked a task.
     Integrated,
     Drained(Result<()>),
+}
+
+/// How far a command takes its tasks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Land,
+    Queue,
+    /// As `Queue`, but dependents start on their predecessors' unlanded work.
+    Export,
+}
+
+impl Goal {
+    pub fn is_met(self, task: &Task) -> bool {
+        match self {
+            Self::Land => task.state.is_finished(),
+            Self::Queue => task.state.is_finished() || task.state == State::Queued,
+            Self::Export => task.state == State::Landed || task.exportable().is_some(),
+        }
+    }
 }
 
 pub struct Scheduler<'a> {
@@ -49,10 +69,13 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Goes on until nothing more can be started or landed.
-    pub fn run(&mut self, integrate: bool) -> Result<()> {
-        let (workspace, jobs) = (self.workspace, self.jobs);
+    pub fn run(&mut self, goal: Goal) -> Result<()> {
+        let (workspace, jobs, integrate) = (self.workspace, self.jobs, goal == Goal::Land);
         let ((sender, messages), (kick, kicks)) = (channel(), channel::<()>());
         let mut failure = Ok(());
+        if goal == Goal::Export {
+            self.dispatch_unlanded(workspace.ledger.read(|rows| rows.unfinished())?)?;
+        }
         self.search()?;
         std::thread::scope(|threads| {
             let (integrated, drained) = (sender.clone(), sender.clone());
@@ -82,7 +105,7 @@ impl<'a> Scheduler<'a> {
                 let result = match (!idle).then(|| messages.recv_timeout(TICK)) {
                     Some(Ok(Message::Advanced(id, result))) => {
                         (self.running, must_drain) = (self.running - 1, integrate);
-                        result.and_then(|()| self.advanced(id))
+                        result.and_then(|()| self.advanced(id, goal))
                     }
                     Some(Ok(Message::Integrated)) => self.take_newcomers(),
                     Some(Ok(Message::Drained(result))) => {
@@ -109,8 +132,7 @@ impl<'a> Scheduler<'a> {
     fn consider(&mut self, task: &Task, is_head: bool) {
         let id = task.id();
         let is_due = is_head || task.resolution != Some(Resolution::Due);
-        let is_ours = self.only.as_ref().is_none_or(|only| only.contains(id));
-        if task.is_automatic() && is_due && is_ours && self.taken.insert(id.into()) {
+        if task.is_automatic() && is_due && self.is_ours(task) && self.taken.insert(id.into()) {
             if is_head {
                 self.pending.push_front(id.into())
             } else {
@@ -141,8 +163,20 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    fn advanced(&mut self, id: String) -> Result<()> {
+    fn is_ours(&self, task: &Task) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(task.id()))
+    }
+
+    fn dispatch_unlanded(&self, tasks: Vec<Task>) -> Result<()> {
+        let mut waiting = tasks.iter().filter(|it| it.state == State::Waiting && self.is_ours(it));
+        waiting.try_for_each(|task| self.workspace.dispatch_unlanded(task.id()))
+    }
+
+    fn advanced(&mut self, id: String, goal: Goal) -> Result<()> {
         let workspace = self.workspace;
+        if goal == Goal::Export {
+            self.dispatch_unlanded(workspace.ledger.read(|rows| rows.dependents(&id))?)?;
+        }
         let task = workspace.task(&id)?;
         if !task.is_automatic()
             || task.resolution == Some(Resolution::Due) && task.ordinal > Some(self.cursor)
@@ -161,20 +195,28 @@ impl<'a> Scheduler<'a> {
         self.handled.insert(id);
         self.take_newcomers()
     }
+}
 
-    /// Leaves the first few unfinished tasks' views ready for people, or with `unmount` none.
-    pub fn leave_views(&self, tasks: &[&Task], unmount: bool) -> Result<()> {
-        let with_views =
-            tasks.iter().filter(|it| !it.state.is_finished() && it.state != State::Waiting);
-        for (at, task) in with_views.filter(|it| !self.workspace.is_claimed(it.id())).enumerate() {
-            if !unmount && at < KEPT_MOUNTED && !task.is_automatic() {
-                self.workspace.open_view(task.id())?;
-            } else if unmount || task.spec.run.is_some() {
-                let _ = self.workspace.view(task.id())?.as_ref().map(View::unmount);
-            }
+/// Ends the views of finished tasks. Of these tasks' other views it leaves the first few ready for
+/// people, or with `unmount` none.
+pub fn leave_views(workspace: &Workspace, ids: &HashSet<String>, unmount: bool) -> Result<()> {
+    workspace.end_views(&mut Sweep::new(false))?;
+    let mut tasks = workspace.ledger.read(|rows| rows.tasks())?;
+    tasks.retain(|it| ids.contains(it.id()) && (it.dispatched.is_some() || it.backing.is_some()));
+    tasks.retain(|it| (unmount || !it.state.is_finished()) && !workspace.is_claimed(it.id()));
+    for (at, task) in tasks.iter().enumerate() {
+        let left = if !unmount && at < KEPT_MOUNTED && !task.is_automatic() {
+            workspace.open_view(task.id()).map(drop)
+        } else if unmount || task.spec.run.is_some() {
+            workspace.view(task.id())?.as_ref().map_or(Ok(()), View::unmount)
+        } else {
+            Ok(())
+        };
+        if let Err(error) = left {
+            workspace.notice(format!("the view of {} stays as it is: {error}", task.id()));
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// A task that another command has claimed is left to it.

@@ -8,7 +8,7 @@ use iop_overlay::{Hash, Result, View};
 
 use crate::ledger::Survive;
 use crate::lock::Lock;
-use crate::task::{State, Task, now};
+use crate::task::{Pin, State, Task, now};
 use crate::workspace::{Locked, Workspace};
 
 /// How long a finished task keeps its change sets, logs and evidence.
@@ -108,6 +108,9 @@ impl Locked<'_> {
                 .chain(task.dispatched.filter(|_| of_revision.is_none()));
             pins.extend(needed.map(|pin| (pin.snapshot, pin.landing)));
         }
+        // What a partial import was made on, for the shards that are still to come.
+        let bases: Vec<Pin> = self.ledger.read(|rows| rows.setting("import bases"))?;
+        pins.extend(bases.iter().map(|pin| (pin.snapshot, pin.landing)));
         let needed: HashSet<Hash> = pins.iter().map(|pin| pin.0).collect();
         let survivors = sweep.store(&self.state, unheld, &needed)?;
         sweep.layers(&self.state, &views)?;

@@ -13,6 +13,7 @@ pub mod operations;
 pub mod patch;
 pub mod paths;
 pub mod queue;
+pub mod shard;
 pub mod spec;
 pub mod task;
 pub mod workspace;

@@ -1,17 +1,94 @@
 //! The closing report of a command that has run or landed tasks.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use iop_integrator::next::Situation;
-use iop_integrator::task::State;
+use iop_integrator::next::{Action, Situation};
+use iop_integrator::task::{Role, State};
 use iop_integrator::{Task, Workspace};
-use iop_overlay::Result;
+use iop_overlay::{Context, Error, Result};
+use rustix::fs::Access;
+use rustix::io::Errno;
 use serde::Serialize;
 
-use crate::output::{self, json, rows};
-use crate::session::Session;
+use crate::output::{self, Case, json, junit, markdown, rows};
+use crate::scheduler::Goal;
+use crate::session::{Global, Session};
 
-pub fn summary(session: &Session, situation: &Situation, ids: &HashSet<String>) -> Result<()> {
+/// Reports in files, for CI.
+#[derive(clap::Args)]
+pub struct Reports {
+    /// Write a JUnit report, with a test case for each task; implies --unmount
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Append a Markdown summary; implies --unmount
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+}
+
+impl Reports {
+    /// With absolute paths that can be written, so that no work ends in a report that cannot be.
+    pub fn resolve(&self, global: &Global) -> Result<Self> {
+        let resolve = |it: &Option<PathBuf>| it.as_ref().map(|it| writable(global, it, false));
+        let (junit, summary) = (resolve(&self.junit), resolve(&self.summary));
+        Ok(Self { junit: junit.transpose()?, summary: summary.transpose()? })
+    }
+
+    pub fn are_wanted(&self) -> bool {
+        self.junit.is_some() || self.summary.is_some()
+    }
+
+    pub fn write(
+        &self,
+        workspace: &Workspace,
+        situation: &Situation,
+        ids: &HashSet<String>,
+        goal: Goal,
+    ) -> Result<()> {
+        let tasks = situation.tasks.iter().filter(|task| ids.contains(task.id()));
+        let case = |task: &'_ Task| rows::detail(workspace, situation, task);
+        let cases: Vec<_> = tasks
+            .filter(|_| self.are_wanted())
+            .map(|task| Case { task, detail: case(task), passed: goal.is_met(task) })
+            .collect();
+        if let Some(path) = &self.junit {
+            put(path, &junit::render(workspace, &cases)?, false).at("write", path)?;
+        }
+        if let Some(path) = &self.summary {
+            put(path, markdown::render(&cases).as_bytes(), true).at("write", path)?;
+        }
+        Ok(())
+    }
+}
+
+/// The absolute path of a file or directory that can be written or made. Nothing is made yet, since
+/// a new file in the workspace would be pinned.
+pub fn writable(global: &Global, path: &Path, is_dir: bool) -> Result<PathBuf> {
+    let path = global.dir()?.join(path);
+    let existing = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
+    let checked = match (existing.is_dir(), is_dir || existing != path) {
+        (true, false) => Err(Errno::ISDIR),
+        (false, true) => Err(Errno::NOTDIR),
+        _ => rustix::fs::access(existing, Access::WRITE_OK),
+    };
+    checked.at("write", &path).map_err(|error| Error::usage(error).hint("give another path"))?;
+    Ok(path)
+}
+
+fn put(path: &Path, bytes: &[u8], append: bool) -> std::io::Result<()> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    let mut options = File::options();
+    options.create(true).write(true).append(append).truncate(!append).open(path)?.write_all(bytes)
+}
+
+pub fn summary(
+    session: &Session,
+    situation: &Situation,
+    ids: &HashSet<String>,
+    goal: Goal,
+) -> Result<()> {
     let workspace = &session.workspace;
     let tasks: Vec<_> = situation.tasks.iter().filter(|task| ids.contains(task.id())).collect();
     let repositories = Repositories::of(workspace, &tasks)?;
@@ -35,7 +112,15 @@ pub fn summary(session: &Session, situation: &Situation, ids: &HashSet<String>) 
     } else {
         rows::tally(&tasks, true)
     });
-    rows::next(situation.next().map(|next| next.1).as_ref());
+    let import = Action::new(Role::Integrator, "integrate import DIR", "where they are to land");
+    rows::next(
+        match tasks.iter().find(|task| !goal.is_met(task) && task.state != State::Waiting) {
+            _ if goal != Goal::Export => situation.next().map(|next| next.1),
+            Some(task) => situation.action(task),
+            None => Some(import),
+        }
+        .as_ref(),
+    );
     Ok(())
 }
 

@@ -2,6 +2,8 @@
 
 pub mod diff;
 pub mod json;
+pub mod junit;
+pub mod markdown;
 pub mod progress;
 pub mod rows;
 
@@ -10,6 +12,15 @@ use std::io::{IsTerminal, Write};
 
 use console::style;
 use iop_overlay::Error;
+
+/// A task, as a report in a file has it.
+pub struct Case<'a> {
+    pub task: &'a iop_integrator::Task,
+    /// The end of its row.
+    pub detail: String,
+    /// It came as far as the command was to take it.
+    pub passed: bool,
+}
 
 /// Returns whether anyone still reads.
 pub fn bytes(bytes: &[u8]) -> bool {

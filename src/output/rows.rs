@@ -64,7 +64,7 @@ pub fn outcome(task: &Task) -> String {
     }
 }
 
-fn detail(workspace: &Workspace, situation: &Situation, task: &Task) -> String {
+pub fn detail(workspace: &Workspace, situation: &Situation, task: &Task) -> String {
     let elapsed = humantime::format_duration(Duration::from_secs(now().saturating_sub(task.since)));
     let awaited: Vec<_> = situation.awaited(task).iter().map(|it| it.id()).collect();
     let more = match situation.holder(task) {

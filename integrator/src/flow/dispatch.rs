@@ -65,8 +65,14 @@ impl Locked<'_> {
             let (pin, _snapshot) = self.pin(&options)?;
             self.ledger.write(Survive::PowerCut, |rows| {
                 batch.iter_mut().try_for_each(|task| {
-                    task.enter(task.working_state());
-                    (task.dispatched, task.ordinal) = (Some(pin), Some(rows.take_ordinal()?));
+                    if task.revisions.is_empty() {
+                        task.enter(task.working_state());
+                        task.dispatched = Some(pin);
+                    } else {
+                        // A shard has done its work already.
+                        task.queue();
+                    }
+                    task.ordinal = Some(rows.take_ordinal()?);
                     rows.save(task)
                 })
             })?;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use iop_overlay::guard::{self, Guard};
 use iop_overlay::view::{Backing, Recipe};
-use iop_overlay::{Error, Result, Snapshot, View};
+use iop_overlay::{Error, Result, Snapshot, View, git};
 
 use crate::ledger::Survive;
 use crate::spec::{Isolation, Spec};
@@ -21,7 +21,10 @@ impl Workspace {
     /// A task's view, ready to use. An unfinished task that has none gets one.
     pub fn ready_view(&self, task: &Task) -> Result<View> {
         let id = task.id();
-        if let Some(view) = self.view(id)? {
+        // Its backing is recorded last. Until then, work from elsewhere may be missing in it.
+        let is_whole =
+            |it: &Task| it.backing.is_some() || it.prior.is_none() && it.revisions.is_empty();
+        if let Some(view) = self.view(id)?.filter(|_| is_whole(task)) {
             return if self.writable { view.ready().map(|()| view) } else { Ok(view) };
         }
         let pin = task.revision().map(|revision| revision.base).or(task.dispatched);
@@ -32,16 +35,23 @@ impl Workspace {
         let dir = self.task_dir(id);
         std::fs::create_dir_all(&dir)?;
         let _only_maker = crate::lock::Lock::wait(&dir.join("view.lock"))?;
-        if let Some(view) = self.view(id)? {
-            return Ok(view);
+        match self.view(id)? {
+            Some(view) if is_whole(&self.task(id)?) => return view.ready().map(|()| view),
+            Some(view) => view.remove()?,
+            None => {}
         }
         let snapshot = self.snapshot(pin.snapshot)?;
         let view = self.make_view(id, &task.spec, pin, &snapshot)?;
         // An imported task has a revision and no view, and a shard's task builds on others' work.
-        for hash in task.prior_in(&view).into_iter().chain(task.revision().map(|it| it.change_set))
+        let prior = task.prior_in(&view).map(|hash| (hash, Some("The predecessors' work")));
+        for (hash, commit) in
+            prior.into_iter().chain(task.revision().map(|it| (it.change_set, None)))
         {
-            let filled =
-                self.change_set(hash).and_then(|it| view.apply(&snapshot, &it.operations, &it));
+            let filled = self.change_set(hash).and_then(|it| {
+                view.apply(&snapshot, &it.operations, &it)?;
+                git::stage(&view, &snapshot, &it.operations, commit)?;
+                view.sync_to_disk()
+            });
             filled.inspect_err(|_| drop(view.remove()))?;
         }
         self.update(id, Survive::Crash, |task, _| {

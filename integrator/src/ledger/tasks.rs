@@ -54,6 +54,23 @@ impl Rows<'_> {
         self.all(sql, [predecessor])
     }
 
+    pub fn unlanded_predecessors(&self, task: &Task) -> Result<Vec<Task>> {
+        let mut all = task.spec.after.iter().map(|id| self.task(id)).collect::<Result<Vec<_>>>()?;
+        all.retain(|it| it.state != State::Landed);
+        Ok(all)
+    }
+
+    /// Whether a task was made on predecessors' work that has not landed, as a shard's can be.
+    pub fn is_early(&self, task: &Task) -> Result<bool> {
+        let sql = "SELECT number FROM tasks WHERE id = ? AND state = 'landed'";
+        for id in task.spec.after.iter().filter(|_| task.prior.is_some()) {
+            if self.number(sql, [id])?.is_none() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The waiting tasks that wait for nothing any more, in plan order.
     pub fn ready(&self) -> Result<Vec<Task>> {
         self.all("SELECT json FROM tasks WHERE state = 'ready' ORDER BY number", [])

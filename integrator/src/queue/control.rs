@@ -61,6 +61,11 @@ impl Workspace {
                     task.waived = Some(revision.change_set).filter(|_| blocker.retry);
                     task.enter(State::Checking);
                 }
+                // Its predecessors conflicted in a shard, so it was never dispatched.
+                (_, None) if task.dispatched.is_none() => {
+                    task.enter(State::Waiting);
+                    task.ordinal = None;
+                }
                 _ => {
                     task.failures = 0;
                     task.enter(if task.resolution.is_some() {

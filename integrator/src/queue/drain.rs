@@ -274,6 +274,16 @@ fn head(locked: &Locked) -> Result<Result<Task, Drained>> {
         return Ok(Err(Drained::Stopped));
     }
     locked.dispatch_ready()?;
+    while let Some(task) = locked.ledger.read(|rows| rows.head())?
+        && task.state.is_queued()
+        && locked.ledger.read(|rows| rows.is_early(&task))?
+    {
+        locked.update(task.id(), Survive::Crash, |task, _| {
+            task.enter(State::Waiting);
+            task.ordinal = None;
+            Ok(())
+        })?;
+    }
     locked.ledger.read(|rows| {
         Ok(match rows.head()? {
             None => Err(Drained::Empty),

@@ -13,6 +13,7 @@ mod notes;
 mod objects;
 mod reftable;
 mod repository;
+mod stage;
 mod trees;
 
 use std::path::{Path, PathBuf};
@@ -29,6 +30,7 @@ pub(crate) use monitor::{forget_located, locate, without_monitor};
 pub(crate) use notes::Notes;
 pub use repository::Repository;
 pub(crate) use repository::Tracked;
+pub use stage::stage;
 
 use crate::{Hash, path};
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod drain;
+mod import;
 mod list;
 mod recover;
 mod undo;
@@ -23,6 +24,8 @@ pub struct Integrate {
     /// How many candidates are verified at once [default: the number of cores, and at least 8]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    reports: super::report::Reports,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -43,18 +46,24 @@ enum Command {
     /// Take an unfinished task's ordinal away until it is submitted, so that it holds nobody
     Defer(Id),
     Undo(undo::Undo),
+    Import(import::Import),
 }
 
 impl Integrate {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let Some(command) = self.command else {
-            return drain::drain(global, self.verify, self.jobs);
+            return drain::drain(global, self.verify, self.jobs, &self.reports);
         };
+        if self.reports.are_wanted() {
+            return Err(iop_overlay::Error::usage("--junit and --summary take no subcommand")
+                .hint("give them to `iop-agent integrate` alone"));
+        }
         match command {
             Command::List => list::list(&global.open(Intent::Report)?),
             Command::Pause => list::set_paused(global, true),
             Command::Resume => list::set_paused(global, false),
             Command::Recover(command) => command.run(global),
+            Command::Import(command) => command.run(global, self.verify, self.jobs),
             Command::Check(Id { id }) => check::check(global, &id),
             Command::Retry(Id { id })
                 if global.open(Intent::Change)?.workspace.task(&id)?.undone =>

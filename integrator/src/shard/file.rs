@@ -1,0 +1,190 @@
+//! An export: one task's change set, and its place in a plan. It holds no command and no rule.
+//!
+//! ```text
+//! magic (12)  format (u32)  header length (u32)  header (JSON)  change set  BLAKE3 of the rest (32)
+//! ```
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use bytes::Bytes;
+use iop_overlay::{ChangeSet, Context, Error, Hash, Operation, Result, Version};
+use serde::{Deserialize, Serialize};
+
+use super::Shard;
+
+pub const EXTENSION: &str = "iop-export";
+const MAGIC: &[u8; 12] = b"iop-export\n\0";
+const FORMAT: u32 = 1;
+const PREAMBLE: usize = MAGIC.len() + 8;
+const CHECKSUM: usize = size_of::<Hash>();
+
+const FILE_LIMIT: u64 = 2 << 30;
+/// For all files of one import, which are held in memory until all are checked.
+const TOTAL_LIMIT: u64 = 8 << 30;
+const HEADER_LIMIT: usize = 16 << 20;
+const PATH_LIMIT: usize = 4096;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Header {
+    pub task: String,
+    pub plan: Hash,
+    /// How many tasks the plan has, and this one's place among them, from 1.
+    pub tasks: u32,
+    pub position: u32,
+    pub shard: Shard,
+    /// The change sets of the predecessors that it was made on, where they are not in its base.
+    pub after: BTreeMap<String, Hash>,
+    pub change_set: Hash,
+    /// Of the change set, in bytes.
+    pub length: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Export {
+    pub path: PathBuf,
+    pub header: Header,
+    pub change_set: ChangeSet,
+}
+
+fn damaged(why: impl std::fmt::Display) -> Error {
+    Error::new(format!("it is damaged: {why}")).hint("copy it again, or run its shard again")
+}
+
+fn oversized() -> Error {
+    Error::new(format!("it is larger than the limit of {} GiB", FILE_LIMIT >> 30))
+        .hint("split the task, or run it where it is to land")
+}
+
+impl Header {
+    /// From the start of a file of `size` bytes. Also says where the change set starts.
+    fn read(mut file: impl Read, size: u64) -> Result<(Self, usize)> {
+        let mut preamble = [0; PREAMBLE];
+        if file.read_exact(&mut preamble).is_err() || !preamble.starts_with(MAGIC) {
+            return Err(Error::new("it is not an export").hint("`run --export DIR` writes those"));
+        }
+        let [format, length] = [0, 1].map(|it| preamble[MAGIC.len()..].as_chunks().0[it]);
+        let (format, length) = (u32::from_le_bytes(format), u32::from_le_bytes(length) as usize);
+        if format != FORMAT {
+            return Err(Error::newer_format("it", format, FORMAT));
+        } else if size > FILE_LIMIT {
+            return Err(oversized());
+        } else if length > HEADER_LIMIT.min(size as usize) {
+            return Err(damaged("its header is too long"));
+        }
+        let mut json = vec![0; length];
+        file.read_exact(&mut json).map_err(|_| damaged("it is cut short"))?;
+        let header: Self = serde_json::from_slice(&json).map_err(damaged)?;
+        if header.length.checked_add((PREAMBLE + length + CHECKSUM) as u64) != Some(size) {
+            return Err(damaged("it is not as long as it says"));
+        } else if !(1..=header.tasks).contains(&header.position) {
+            return Err(damaged("its place is outside its plan"));
+        }
+        Ok((header, PREAMBLE + length))
+    }
+}
+
+impl Export {
+    pub(super) fn path_in(dir: &Path, task: &str) -> PathBuf {
+        dir.join(format!("{task}.{EXTENSION}"))
+    }
+
+    /// All that comes before and after the change set's bytes.
+    pub fn frame(header: &Header, change_set: &[u8]) -> Result<(Vec<u8>, Hash)> {
+        let json = serde_json::to_vec(header)?;
+        let lengths = [FORMAT, json.len() as u32].map(u32::to_le_bytes);
+        let start = [MAGIC, lengths.as_flattened(), &json].concat();
+        if (start.len() + change_set.len() + CHECKSUM) as u64 > FILE_LIMIT {
+            return Err(oversized());
+        }
+        let checksum = blake3::Hasher::new().update(&start).update(change_set).finalize();
+        Ok((start, checksum.into()))
+    }
+
+    /// Reads and checks files, and the exports at any depth below directories.
+    pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut files = Vec::new();
+        for path in paths {
+            match path.is_dir() {
+                true => list(path, &mut files)?,
+                false => files.push(path.clone()),
+            }
+        }
+        files.sort();
+        files.dedup();
+        // Every header first, so that most damage is found before anything large is read.
+        let sizes = files.iter().map(|path| open(path).map(|it| it.1).at("import", path));
+        if sizes.sum::<Result<u64>>()? > TOTAL_LIMIT {
+            let limit = TOTAL_LIMIT >> 30;
+            return Err(Error::new(format!("the files hold more than the limit of {limit} GiB"))
+                .hint("import a few shards at a time, with `--partial`"));
+        }
+        let read = |path: &PathBuf| {
+            let (mut file, size) = open(path)?;
+            let mut bytes = vec![0; size as usize];
+            std::io::Seek::rewind(&mut file).and_then(|()| file.read_exact(&mut bytes))?;
+            Self::parse(path, bytes.into())
+        };
+        files.iter().map(|path| read(path).at("import", path)).collect()
+    }
+
+    /// Checks every hash, and all that can be known of the paths without the workspace.
+    pub fn parse(path: &Path, mut bytes: Bytes) -> Result<Self> {
+        let (header, start) = Header::read(&bytes[..], bytes.len() as u64)?;
+        let checksum = bytes.split_off(bytes.len() - CHECKSUM);
+        if Hash::of(&bytes).0 != checksum[..] {
+            return Err(damaged("its checksum is wrong"));
+        }
+        let change_set = ChangeSet::parse(bytes.slice(start..))?;
+        if change_set.hash != header.change_set {
+            return Err(damaged("it holds another change set than it names"));
+        }
+        change_set.verify()?;
+        if change_set.operations.iter().any(|it| it.at.path.len() > PATH_LIMIT) {
+            return Err(Error::new(format!("it has a path of more than {PATH_LIMIT} bytes")));
+        }
+        require_tree(&change_set.operations, |it| it.old)?;
+        require_tree(&change_set.operations, |it| it.new)?;
+        Ok(Self { path: path.into(), header, change_set })
+    }
+}
+
+/// Refuses operations that, on one side, have a file below another.
+fn require_tree(operations: &[Operation], side: fn(&Operation) -> Option<Version>) -> Result<()> {
+    let places = || operations.iter().filter(|it| side(it).is_some()).map(|it| &it.at);
+    let files: HashSet<_> = places().map(|at| (&at.repository, &at.path[..])).collect();
+    for at in places() {
+        if at.path.find_iter("/").any(|end| files.contains(&(&at.repository, &at.path[..end]))) {
+            return Err(Error::new(format!("a parent of {at} is both a file and a directory")));
+        }
+    }
+    Ok(())
+}
+
+/// A file whose header is sound, and its size.
+fn open(path: &Path) -> Result<(File, u64)> {
+    // Opening a FIFO would wait for a writer.
+    if !path.metadata()?.is_file() {
+        return Err(Error::new("it is not a regular file"));
+    }
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    Header::read(&file, size)?;
+    Ok((file, size))
+}
+
+fn list(dir: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(dir).at("list", dir)? {
+        let entry = entry.at("list", dir)?;
+        if entry.file_type()?.is_dir() {
+            list(&entry.path(), files)?;
+        } else if entry.path().extension().is_some_and(|it| it == EXTENSION) {
+            files.push(entry.path());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! What a dependent builds on when its predecessors have not landed: their work, merged.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use iop_overlay::{ChangeSet, Contents, Error, Hash, Result};
+
+use crate::queue::{History, Sides};
+use crate::task::{Blocker, BlockerKind, Pin, Prior, some_of};
+use crate::workspace::Workspace;
+
+/// A predecessor's own work.
+pub struct Part {
+    pub id: String,
+    pub after: Vec<String>,
+    pub change_set: ChangeSet,
+}
+
+/// The parts of all direct and indirect predecessors, each after its own. `find` gives `None` for
+/// one whose work is in the snapshot.
+pub fn ancestors(
+    after: &[String],
+    find: impl Fn(&str) -> Result<Option<Part>>,
+) -> Result<Vec<Part>> {
+    let (mut ordered, mut seen) = (Vec::new(), HashSet::new());
+    let mut path = vec![(None, after.to_vec().into_iter())];
+    while let Some((_, rest)) = path.last_mut() {
+        match rest.next() {
+            Some(id) if !seen.insert(id.clone()) => {}
+            Some(id) => {
+                if let Some(part) = find(&id)? {
+                    let rest = part.after.clone().into_iter();
+                    path.push((Some(part), rest));
+                }
+            }
+            None => ordered.extend(path.pop().and_then(|it| it.0)),
+        }
+    }
+    Ok(ordered)
+}
+
+/// A snapshot with some parts on it.
+pub struct Foundation<'a> {
+    workspace: &'a Workspace,
+    pub history: History<'a>,
+    holders: Holders,
+}
+
+struct Holders(Vec<Box<dyn Contents>>);
+
+impl Contents for Holders {
+    fn content(&self, hash: Hash) -> Result<Bytes> {
+        let found = self.0.iter().rev().find_map(|holder| holder.content(hash).ok());
+        found.ok_or_else(|| Error::new("the predecessors' change sets lack a content"))
+    }
+}
+
+impl<'a> Foundation<'a> {
+    /// Merges the parts as the queue would. A conflict among them is the dependent's blocker.
+    pub fn lay(
+        workspace: &'a Workspace,
+        pin: Pin,
+        parts: Vec<Part>,
+    ) -> Result<Result<Self, Blocker>> {
+        let mut history = History::between(workspace, pin, pin)?;
+        let mut holders = Holders(Vec::new());
+        // The parts so far that no other builds on.
+        let mut tips = Vec::<String>::new();
+        for Part { id, after, change_set } in parts {
+            tips.retain(|tip| !after.contains(tip));
+            holders.0.push(Box::new(change_set.clone()));
+            if tips.is_empty() && change_set.base == history.base.fingerprint() {
+                history.assume(&change_set.operations);
+            } else {
+                let merged = Sides::new(&history, &change_set.operations, &holders).merge(&id)?;
+                if !merged.conflicts.is_empty() {
+                    let Blocker { paths, evidence, .. } =
+                        Blocker::conflict(&merged.conflicts, Vec::new());
+                    let what = format!("its predecessor {id} conflicts with {} in", some_of(&tips));
+                    let blocker = Blocker::on(BlockerKind::Conflict, &what, paths);
+                    return Ok(Err(Blocker { evidence, retry: true, ..blocker }));
+                }
+                history.assume(&merged.operations);
+                holders.0.push(Box::new(merged));
+            }
+            tips.push(id);
+        }
+        Ok(Ok(Self { workspace, history, holders }))
+    }
+
+    /// Stores it as one change set.
+    pub fn store(&self) -> Result<Prior> {
+        let (dir, history) = (self.workspace.state.change_sets(), &self.history);
+        let contents = Sides::new(history, &[], &self.holders);
+        let (base, operations) = (history.base.fingerprint(), history.operations.clone());
+        let change_set = ChangeSet::create(&dir, base, operations, &contents)?.hash;
+        Ok(Prior { change_set, layer: None })
+    }
+}
