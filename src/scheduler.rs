@@ -200,7 +200,9 @@ impl<'a> Scheduler<'a> {
 /// Ends the views of finished tasks. Of these tasks' other views it leaves the first few ready for
 /// people, or with `unmount` none.
 pub fn leave_views(workspace: &Workspace, ids: &HashSet<String>, unmount: bool) -> Result<()> {
-    workspace.end_views(&mut Sweep::new(false))?;
+    if workspace.writable {
+        workspace.end_views(&mut Sweep::new(false))?;
+    }
     let mut tasks = workspace.ledger.read(|rows| rows.tasks())?;
     tasks.retain(|it| ids.contains(it.id()) && (it.dispatched.is_some() || it.backing.is_some()));
     tasks.retain(|it| (unmount || !it.state.is_finished()) && !workspace.is_claimed(it.id()));

@@ -45,6 +45,9 @@ impl Workspace {
 
     /// Ends the views of finished tasks, and of those that have outstayed `retention`.
     pub fn end_views(&self, sweep: &mut Sweep) -> Result<()> {
+        if let Err(error) = View::sweep_remains(&self.state, sweep) {
+            self.notice(error.to_string());
+        }
         for view in View::all(&self.state)? {
             let id = view.name.strip_prefix(".sync-").unwrap_or(&view.name);
             let Some(task) = self.ledger.read(|rows| rows.find(id))? else { continue };

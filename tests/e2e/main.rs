@@ -2,6 +2,8 @@
 
 mod branch;
 mod doctor;
+mod ci;
+mod exports;
 mod fallbacks;
 mod faults;
 mod freezing;
@@ -17,5 +19,6 @@ mod repositories;
 mod retention;
 mod running;
 mod semantics;
+mod shards;
 mod verifying;
 mod workflow;

@@ -7,6 +7,7 @@
 //! ```
 
 mod carry;
+mod remains;
 mod sandbox;
 mod write;
 
@@ -94,6 +95,7 @@ impl View {
         if view.dir().join(RECORD).exists() {
             return Err(Error::new(format!("there is a view {name} already")));
         }
+        let _making = remains::keep_sweeps_away(state)?;
         // Without a record, whatever is there is what an interrupted attempt left.
         if view.dir().exists() {
             view.remove()?;
@@ -197,6 +199,7 @@ impl View {
     pub fn remove(&self) -> Result<()> {
         self.unmount()?;
         checkout::forget_worktree(self)?;
+        let _removing = remains::keep_sweeps_away(&self.state)?;
         // The record goes first: half a view must never pass for a task's deletions.
         let _ = fs::remove_file(self.dir().join(RECORD));
         [self.dir(), self.layer().dir, self.scratch()].iter().try_for_each(|dir| remove_tree(dir))

@@ -1,0 +1,40 @@
+//! Directories with no record: what a command left that was killed as it made or removed a view.
+
+use std::fs::{self, File};
+
+use super::{RECORD, View};
+use crate::fuse::Mount;
+use crate::gc::Sweep;
+use crate::{Context, Hash, Result, State};
+
+/// Held while a view has no record for a good reason.
+pub(super) fn keep_sweeps_away(state: &State) -> Result<File> {
+    let dir = state.views();
+    File::open(&dir).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &dir)
+}
+
+impl View {
+    /// Unmounts and removes them, unless some view is being made or removed just now.
+    pub fn sweep_remains(state: &State, sweep: &mut Sweep) -> Result<()> {
+        let views = File::open(state.views()).at("open", state.views())?;
+        if views.try_lock().is_err() {
+            return Ok(());
+        }
+        let entries = fs::read_dir(state.views()).at("list", state.views())?.flatten();
+        let dirs = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+        for dir in
+            dirs.map(|it| it.path()).filter(|it| matches!(it.join(RECORD).try_exists(), Ok(false)))
+        {
+            for point in fs::read_dir(&dir).at("list", &dir)?.flatten().map(|it| it.path()) {
+                // Its layer is not known. The server ends with the mount, and gc frees the layer.
+                let (state, snapshot, layer) = (state.clone(), Hash::default(), "unknown".into());
+                let mount = Mount { state, snapshot, layer, point, allow_other: false };
+                if !sweep.dry_run && mount.is_attached() {
+                    mount.unmount()?;
+                }
+            }
+            sweep.remove("views", &dir)?;
+        }
+        Ok(())
+    }
+}
