@@ -44,14 +44,10 @@ fn sharded_and_imported_equals_a_plain_run() {
         task("top", "sed -i 's/^line 1$/top/' a; git mv dir/b moved; rm -rf dir; touch dir", ""),
         task("rival", "sed -i 's/^line 1$/rival/' a", ""),
         task("left", &format!("{clean} sed -i 's/^line 10$/left/' a"), "after = ['top']"),
-        task(
-            "right",
-            "sed -i 's/^line 20$/right/' a; rm dir; mkdir dir; mv moved dir",
-            "after = ['top']",
-        ),
+        task("right", "sed -i 's/^line 20$/right/' a; echo right > dir", "after = ['top']"),
         task(
             "join",
-            &format!("{clean} cat a dir/moved > both; echo end >> dir/moved"),
+            &format!("{clean} cat a moved > both; echo end >> moved"),
             "after = ['left', 'right']",
         ),
         task("odd", "touch \"$(printf 'x\\377\\n y')\"; ln -s a link; chmod +x a", ""),
@@ -62,14 +58,14 @@ fn sharded_and_imported_equals_a_plain_run() {
         task("idle", "true", ""),
     ];
     let plain = checkout(&plan);
-    plain.iop(&["run"]).exits(1);
+    plain.iop(&["run"]).exits(1).says("9 landed, uncommitted; 2 blocked; 1 waiting");
 
     let importer = sharded(&plan, 3);
     importer.iop(&["integrate", "import", "../out/3", "../out/1", "../out/2"]).exits(0);
     assert_eq!(importer.sh("git status --porcelain"), "");
     importer.iop(&["integrate"]).exits(1);
-    assert_eq!(source(&importer.workspace), source(&plain.workspace));
     assert_eq!(outcomes(&importer), outcomes(&plain));
+    assert_eq!(source(&importer.workspace), source(&plain.workspace));
     assert!(importer.read("both").contains("left\n") && importer.read("both").contains("right\n"));
     assert_eq!(importer.status("orphan")["state"], "waiting");
 

@@ -17,10 +17,17 @@ pub struct Changes {
     pub operations: Vec<Operation>,
     /// The layer's generation from before the freeze.
     pub generation: Option<(u64, u64)>,
-    prior: Option<ChangeSet>,
+    pub(crate) prior: Option<ChangeSet>,
 }
 
 impl Workspace {
+    /// What lies between a task's last revision and the snapshot that it was made on.
+    pub(crate) fn prior_of(&self, task: &Task) -> Result<Option<ChangeSet>> {
+        let Some(prior) = &task.prior else { return Ok(None) };
+        let hash = self.view(task.id())?.map_or(Some(prior.change_set), |it| task.prior_in(&it));
+        hash.map(|hash| self.change_set(hash)).transpose()
+    }
+
     /// The view is ready.
     pub fn changes(&self, task: &Task, view: &View) -> Result<Changes> {
         let generation = view.layer().generation();

@@ -1,7 +1,7 @@
 //! Moving a task's work onto the present workspace, with conflict markers where the two collide.
 
 use iop_overlay::view::Backing;
-use iop_overlay::{Error, Result, View};
+use iop_overlay::{Error, Result, View, git};
 
 use super::views::pin_of;
 use crate::ledger::Survive;
@@ -36,7 +36,9 @@ impl Workspace {
         self.keep_evidence(&task, &view, &changes)?;
         let (pin, present) = locked.pin(&task.options)?;
         let history = History::between(self, pin_of(&view), pin)?;
-        let merged = Sides::new(&history, &changes.operations, &changes).merge(id)?;
+        let merged = Sides::new(&history, &changes.operations, &changes)
+            .on(changes.prior.as_ref())
+            .merge(id)?;
 
         let name = format!(".sync-{id}");
         View::open(&self.state, &name)?.map(|left| left.remove()).transpose()?;
@@ -50,6 +52,7 @@ impl Workspace {
         let swapped = (|| {
             synced.carry(&present, &view, &changes.snapshot, &changes.frozen)?;
             synced.apply(&present, &merged.operations, &merged)?;
+            git::keep_as_source(&synced, &present, &merged.operations)?;
             synced.sync_to_disk()?;
             view.unmount()?;
             let unchanged =

@@ -42,18 +42,7 @@ impl Workspace {
         }
         let snapshot = self.snapshot(pin.snapshot)?;
         let view = self.make_view(id, &task.spec, pin, &snapshot)?;
-        // An imported task has a revision and no view, and a shard's task builds on others' work.
-        let prior = task.prior_in(&view).map(|hash| (hash, Some("The predecessors' work")));
-        for (hash, commit) in
-            prior.into_iter().chain(task.revision().map(|it| (it.change_set, None)))
-        {
-            let filled = self.change_set(hash).and_then(|it| {
-                view.apply(&snapshot, &it.operations, &it)?;
-                git::stage(&view, &snapshot, &it.operations, commit)?;
-                view.sync_to_disk()
-            });
-            filled.inspect_err(|_| drop(view.remove()))?;
-        }
+        self.fill(task, &view, &snapshot).inspect_err(|_| drop(view.remove()))?;
         self.update(id, Survive::Crash, |task, _| {
             task.backing = Some(view.record.backing);
             task.set_up.clear();
@@ -63,6 +52,22 @@ impl Workspace {
             Ok(())
         })?;
         Ok(view)
+    }
+
+    /// A shard's task builds on others' work, and an imported one has a revision before a view.
+    fn fill(&self, task: &Task, view: &View, snapshot: &Snapshot) -> Result<()> {
+        let apply = |hash| {
+            let change_set = self.change_set(hash)?;
+            view.apply(snapshot, &change_set.operations, &change_set)
+                .map(|()| change_set.operations)
+        };
+        if let Some(hash) = task.prior_in(view) {
+            git::commit_prior(view, snapshot, &apply(hash)?)?;
+        }
+        if let Some(revision) = task.revision() {
+            git::keep_as_source(view, snapshot, &apply(revision.change_set)?)?;
+        }
+        if task.prior.is_some() || task.revision().is_some() { view.sync_to_disk() } else { Ok(()) }
     }
 
     /// With `auto`, the mount itself is the trial.

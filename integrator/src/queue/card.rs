@@ -50,14 +50,16 @@ impl Card {
         history: &History,
         theirs: &[Operation],
         contents: &dyn Contents,
+        prior: Option<&ChangeSet>,
     ) -> Result<Self> {
-        let merged = Sides::new(history, theirs, contents).merge(task.id())?;
+        let merged = Sides::new(history, theirs, contents).on(prior).merge(task.id())?;
         let mut card =
             Self { task: task.clone(), merged, heads: Heads::new(), blocker: None, undo: false };
         card.compare(history, theirs)?;
         if let (None, conflicts @ [_, ..]) = (&card.blocker, &card.merged.conflicts[..]) {
             let measure = |history: &History| {
-                let conflicts = Sides::new(history, theirs, contents).merge(task.id())?.conflicts;
+                let conflicts =
+                    Sides::new(history, theirs, contents).on(prior).merge(task.id())?.conflicts;
                 Ok(conflicts.iter().map(|it| it.hunks.matches("<<<<<<<").count().max(1)).sum())
             };
             let mut with = history.rivals(&Blocker::conflict(conflicts, vec![]).paths, measure)?;
@@ -121,7 +123,9 @@ impl Workspace {
         history: &History,
         change_set: &ChangeSet,
     ) -> Result<Card> {
-        let mut card = Card::draw(task, history, &change_set.operations, change_set)?;
+        let prior = self.prior_of(task)?;
+        let mut card =
+            Card::draw(task, history, &change_set.operations, change_set, prior.as_ref())?;
         if task.state.is_queued() && !task.is_approved(change_set.hash) {
             card.blocker =
                 Some(Blocker::new(BlockerKind::Review, "this change set is not approved"));

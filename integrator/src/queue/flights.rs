@@ -125,7 +125,9 @@ impl<'scope, 'env> Flights<'scope, 'env> {
         history.catch_up()?;
         history.assume(&before.operations);
         let change_set = self.workspace.change_set(revision.change_set)?;
-        let mut sides = Sides::new(&history, &change_set.operations, &change_set);
+        let prior = self.workspace.prior_of(task)?;
+        let mut sides =
+            Sides::new(&history, &change_set.operations, &change_set).on(prior.as_ref());
         sides.assumed.push(&before);
         let merged = sides.merge(task.id())?;
         let fits = merged.operations.iter().all(|operation| {

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 use bstr::BString;
 use bytes::Bytes;
 use iop_overlay::path::{self, below};
-use iop_overlay::{Contents, Error, Hash, Operation, RepoPath, Result, Snapshot, Version};
+use iop_overlay::{
+    ChangeSet, Contents, Error, Hash, Operation, RepoPath, Result, Snapshot, Version,
+};
 use parking_lot::Mutex;
 
 use super::History;
@@ -18,6 +20,8 @@ pub struct Sides<'a> {
     history: &'a History<'a>,
     theirs: &'a [Operation],
     contents: &'a dyn Contents,
+    /// What leads from the snapshot to the tree that theirs was made on.
+    prior: Option<&'a ChangeSet>,
     /// Content of operations that the history only assumes.
     pub assumed: Vec<&'a Merged>,
     /// A path that holds each pinned content that the merge has been told of.
@@ -52,7 +56,18 @@ impl<'a> Sides<'a> {
         theirs: &'a [Operation],
         contents: &'a dyn Contents,
     ) -> Self {
-        Self { history, theirs, contents, assumed: Vec::new(), places: Mutex::default() }
+        Self {
+            history,
+            theirs,
+            contents,
+            prior: None,
+            assumed: Vec::new(),
+            places: Mutex::default(),
+        }
+    }
+
+    pub fn on(self, prior: Option<&'a ChangeSet>) -> Self {
+        Self { prior, ..self }
     }
 
     /// The base is the snapshot, but where theirs starts from something else: an undo does, and so
@@ -61,7 +76,16 @@ impl<'a> Sides<'a> {
         let to_snapshot = |it: &Operation| {
             Operation::new(it.at.clone(), it.old, self.history.base.version(&it.at))
         };
-        self.theirs.iter().map(to_snapshot).filter(|it| it.old != it.new).collect()
+        let prior = self.prior.iter().flat_map(|it| &it.operations);
+        let elsewhere = prior.filter(|it| operations::find(self.theirs, &it.at).is_none());
+        let all = self
+            .theirs
+            .iter()
+            .map(to_snapshot)
+            .chain(elsewhere.map(|it| to_snapshot(&it.inverse())));
+        let mut departures: Vec<_> = all.filter(|it| it.old != it.new).collect();
+        departures.sort_by(|a, b| a.at.cmp(&b.at));
+        departures
     }
 
     /// `task` names their side in markers.
@@ -113,6 +137,7 @@ impl Contents for Sides<'_> {
             Err(error) => error,
         };
         let assumed = self.assumed.iter().find_map(|merged| merged.contents.get(&hash).cloned());
+        let assumed = assumed.or_else(|| self.prior?.get(hash));
         if let Some(content) = assumed.map(Ok).or(self.history.landed_content(hash).transpose()) {
             return content;
         }

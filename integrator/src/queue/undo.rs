@@ -38,7 +38,7 @@ impl Integrator<'_> {
             history.catch_up_from(landing.number - 1, |it| landed.operation(&it.at).is_some())?;
         }
         Self::prepare(&self.verify, &mut task);
-        let card = Card { undo, ..Card::draw(&task, &history, &theirs, &landed)? };
+        let card = Card { undo, ..Card::draw(&task, &history, &theirs, &landed, None)? };
         let fate = std::thread::scope(|threads| {
             self.carry_out(
                 locked,

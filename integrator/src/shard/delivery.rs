@@ -111,7 +111,7 @@ impl Delivery {
 
     pub(super) fn part(&self, id: &str) -> Option<Part> {
         let change_set = self.export(id)?.change_set.clone();
-        Some(Part { id: id.into(), after: self.made_on(id), change_set })
+        Some(Part { id: id.into(), after: self.made_on(id), change_set, prior: None })
     }
 }
 

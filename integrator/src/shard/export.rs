@@ -12,7 +12,7 @@ use super::prior::{Foundation, Part, ancestors};
 use super::{Export, Header, Shard, assign, plan_hash};
 use crate::ledger::Survive;
 use crate::spec::Spec;
-use crate::task::{Revision, State, Task};
+use crate::task::{Prior, Revision, State, Task};
 use crate::workspace::Workspace;
 
 impl Task {
@@ -39,12 +39,13 @@ impl Workspace {
             return Ok(());
         };
         let prior = match Foundation::lay(self, pin, self.ancestors(&task)?)? {
-            Ok(foundation) => Ok(foundation.store()?),
+            Ok(foundation) => Ok(foundation.store(&self.state.change_sets())?.hash),
             Err(blocker) => Err(blocker),
         };
         let dispatched = self.update(id, Survive::PowerCut, |task, rows| {
             match prior {
-                Ok(prior) => {
+                Ok(change_set) => {
+                    let prior = Prior { change_set, layer: None };
                     task.enter(task.working_state());
                     (task.dispatched, task.prior) = (Some(pin), Some(prior));
                     task.ordinal = Some(rows.take_ordinal()?);
@@ -65,10 +66,12 @@ impl Workspace {
             let task = self.task(id)?;
             let revision = task.revision().filter(|_| task.state != State::Landed);
             let change_set = revision.map(|it| self.change_set(it.change_set)).transpose()?;
+            let prior = change_set.as_ref().map(|_| self.prior_of(&task)).transpose()?.flatten();
             Ok(change_set.map(|change_set| Part {
                 id: id.into(),
                 after: task.spec.after,
                 change_set,
+                prior,
             }))
         })
     }

@@ -9,8 +9,8 @@ use crate::queue::History;
 /// Refuses a path outside the repositories that may be written.
 pub fn in_scope(scope: &Scope, operations: &[Operation]) -> Result<()> {
     for Operation { at, .. } in operations {
-        let (tree_path, id) = (scope.tree_path(at)?, &at.repository);
-        let own = scope.repository(id)?;
+        let own = scope.repository(&at.repository).map_err(|it| Error { usage: false, ..it })?;
+        let tree_path = scope.tree_path(at)?;
         let mut inner = scope.repositories.iter().filter(|it| it.root.len() > own.root.len());
         let overlaps =
             |root: &[u8]| path::below(root, &tree_path).or(path::below(&tree_path, root)).is_some();

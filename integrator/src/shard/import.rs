@@ -1,17 +1,19 @@
 //! The importer's side: from checked files to tasks in the queue, all or none.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use iop_overlay::{ChangeSet, Context, Error, Hash, Result, Snapshot, durable, gc, pin};
 
-use super::prior::{Foundation, ancestors};
+use super::prior::{Foundation, Part, ancestors};
 use super::{Delivery, Export, fit};
 use crate::ledger::{Rows, Survive};
 use crate::patch::Totals;
+use crate::queue::History;
 use crate::spec::Spec;
-use crate::task::{Pin, Revision, State, Task};
-use crate::workspace::Locked;
+use crate::task::{Pin, Prior, Revision, State, Task};
+use crate::workspace::{Locked, Workspace};
 
 pub struct Imported {
     /// The tasks of the files, whether they were here before or not.
@@ -77,25 +79,30 @@ impl Locked<'_> {
         }
         let present = self.pin(options)?;
         let bases = self.bases(&present)?;
-        let (mut used, mut foundations) = (Bases::new(), Vec::new());
+        let scratch = tempfile::tempdir_in(self.state.scratch())?;
+        let mut priors =
+            Priors { workspace: self, delivery, dir: scratch.path(), made: HashMap::new() };
+        let mut used = Bases::new();
         for (spec, Export { path, change_set, .. }) in new {
             let base = bases.get(&change_set.base);
             let base = base.ok_or_else(|| foreign(change_set, &present.1)).at("import", path)?;
             used.insert(change_set.base, base.clone());
-            let parts = ancestors(&delivery.made_on(&spec.id), |id| Ok(delivery.part(id)))?;
-            let foundation = Foundation::lay(self, base.0, parts)?;
-            let foundation = foundation.map_err(|it| Error::new(it.summary)).at("import", path)?;
-            fit::on_tree(&foundation.history, &change_set.operations).at("import", path)?;
-            foundations.push(foundation);
+            let mut history = History::between(self, base.0, base.0)?;
+            let prior = priors.of(spec, base.0).at("import", path)?;
+            prior.inspect(|prior| history.assume(&prior.operations));
+            fit::on_tree(&history, &change_set.operations).at("import", path)?;
         }
         let mut tasks = HashMap::new();
-        for ((spec, Export { change_set, .. }), foundation) in new.iter().zip(foundations) {
-            durable::write(&self.change_set_path(change_set.hash), change_set.bytes())?;
+        for (spec, Export { change_set, .. }) in new {
+            let prior = priors.made.get(&spec.id);
+            for part in prior.into_iter().chain([change_set]) {
+                durable::write(&self.change_set_path(part.hash), part.bytes())?;
+            }
             let mut task = Task::new((*spec).clone(), options.clone());
-            task.prior = (!spec.after.is_empty()).then(|| foundation.store()).transpose()?;
+            task.prior = prior.map(|it| Prior { change_set: it.hash, layer: None });
             task.revisions.push(Revision {
                 change_set: change_set.hash,
-                base: foundation.history.pins.0,
+                base: used[&change_set.base].0,
                 seen: present.0,
                 totals: Totals::of(&change_set.operations, change_set)?,
                 left_out: Vec::new(),
@@ -128,6 +135,36 @@ impl Locked<'_> {
         }
         bases.insert(present.1.fingerprint(), present.clone());
         Ok(bases)
+    }
+}
+
+/// What each dependent was made on, worked out again from its predecessors' files.
+struct Priors<'a> {
+    workspace: &'a Workspace,
+    delivery: &'a Delivery,
+    dir: &'a Path,
+    made: HashMap<String, ChangeSet>,
+}
+
+impl Priors<'_> {
+    fn of(&mut self, spec: &Spec, pin: Pin) -> Result<Option<&ChangeSet>> {
+        let ancestors = self.parts(&spec.id)?.into_iter().filter(|it| !it.after.is_empty());
+        let own = (!spec.after.is_empty()).then(|| spec.id.clone());
+        for id in ancestors.map(|it| it.id).chain(own) {
+            if !self.made.contains_key(&id) {
+                let foundation = Foundation::lay(self.workspace, pin, self.parts(&id)?)?;
+                let foundation = foundation.map_err(|blocker| Error::new(blocker.summary))?;
+                self.made.insert(id, foundation.store(self.dir)?);
+            }
+        }
+        Ok(self.made.get(&spec.id))
+    }
+
+    fn parts(&self, id: &str) -> Result<Vec<Part>> {
+        ancestors(&self.delivery.made_on(id), |id| {
+            let prior = self.made.get(id).cloned();
+            Ok(self.delivery.part(id).map(|part| Part { prior, ..part }))
+        })
     }
 }
 

@@ -1,12 +1,13 @@
 //! What a dependent builds on when its predecessors have not landed: their work, merged.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use bytes::Bytes;
 use iop_overlay::{ChangeSet, Contents, Error, Hash, Result};
 
 use crate::queue::{History, Sides};
-use crate::task::{Blocker, BlockerKind, Pin, Prior, some_of};
+use crate::task::{Blocker, BlockerKind, Pin, some_of};
 use crate::workspace::Workspace;
 
 /// A predecessor's own work.
@@ -14,6 +15,8 @@ pub struct Part {
     pub id: String,
     pub after: Vec<String>,
     pub change_set: ChangeSet,
+    /// What its own predecessors gave it to build on.
+    pub prior: Option<ChangeSet>,
 }
 
 /// The parts of all direct and indirect predecessors, each after its own. `find` gives `None` for
@@ -41,7 +44,6 @@ pub fn ancestors(
 
 /// A snapshot with some parts on it.
 pub struct Foundation<'a> {
-    workspace: &'a Workspace,
     pub history: History<'a>,
     holders: Holders,
 }
@@ -66,13 +68,15 @@ impl<'a> Foundation<'a> {
         let mut holders = Holders(Vec::new());
         // The parts so far that no other builds on.
         let mut tips = Vec::<String>::new();
-        for Part { id, after, change_set } in parts {
+        for Part { id, after, change_set, prior } in parts {
             tips.retain(|tip| !after.contains(tip));
             holders.0.push(Box::new(change_set.clone()));
             if tips.is_empty() && change_set.base == history.base.fingerprint() {
                 history.assume(&change_set.operations);
             } else {
-                let merged = Sides::new(&history, &change_set.operations, &holders).merge(&id)?;
+                let merged = Sides::new(&history, &change_set.operations, &holders)
+                    .on(prior.as_ref())
+                    .merge(&id)?;
                 if !merged.conflicts.is_empty() {
                     let Blocker { paths, evidence, .. } =
                         Blocker::conflict(&merged.conflicts, Vec::new());
@@ -85,15 +89,13 @@ impl<'a> Foundation<'a> {
             }
             tips.push(id);
         }
-        Ok(Ok(Self { workspace, history, holders }))
+        Ok(Ok(Self { history, holders }))
     }
 
-    /// Stores it as one change set.
-    pub fn store(&self) -> Result<Prior> {
-        let (dir, history) = (self.workspace.state.change_sets(), &self.history);
+    /// Writes it into `dir` as one change set.
+    pub fn store(&self, dir: &Path) -> Result<ChangeSet> {
+        let (history, base) = (&self.history, self.history.base.fingerprint());
         let contents = Sides::new(history, &[], &self.holders);
-        let (base, operations) = (history.base.fingerprint(), history.operations.clone());
-        let change_set = ChangeSet::create(&dir, base, operations, &contents)?.hash;
-        Ok(Prior { change_set, layer: None })
+        ChangeSet::create(dir, base, history.operations.clone(), &contents)
     }
 }

@@ -30,7 +30,7 @@ pub(crate) use monitor::{forget_located, locate, without_monitor};
 pub(crate) use notes::Notes;
 pub use repository::Repository;
 pub(crate) use repository::Tracked;
-pub use stage::stage;
+pub use stage::{commit_prior, keep_as_source};
 
 use crate::{Hash, path};
 

@@ -11,9 +11,24 @@ use crate::{Operation, Result, Snapshot, View};
 const COMMIT: &str = "-c user.name=iop-agent -c user.email=iop-agent@localhost -c gc.auto=0 \
     -c maintenance.auto=false commit --quiet --allow-empty --no-gpg-sign --message";
 
-/// Stages applied operations, which makes their paths source even where an ignore rule matches.
-/// With a `message` it commits them too, but not in a submodule, whose pointer that would move.
-pub fn stage(
+/// Stages the applied additions that an ignore rule matches, which a freeze would else leave out.
+pub fn keep_as_source(view: &View, snapshot: &Snapshot, operations: &[Operation]) -> Result<()> {
+    let is_new = |it: &&Operation| it.new.is_some() && snapshot.version(&it.at).is_none();
+    let mut added: Vec<_> = operations.iter().filter(is_new).cloned().collect();
+    if !added.is_empty() {
+        let source = view.freeze(snapshot)?.operations;
+        added.retain(|it| source.binary_search_by(|other| other.at.cmp(&it.at)).is_err());
+    }
+    stage(view, snapshot, &added, None)
+}
+
+/// Commits applied operations, so that the view starts clean. In a submodule, whose pointer that
+/// would move, they are only staged.
+pub fn commit_prior(view: &View, snapshot: &Snapshot, operations: &[Operation]) -> Result<()> {
+    stage(view, snapshot, operations, Some("The work that this task builds on"))
+}
+
+fn stage(
     view: &View,
     snapshot: &Snapshot,
     operations: &[Operation],
