@@ -1,8 +1,8 @@
 //! End-to-end tests: the real binary, real git and real mounts.
 
 mod branch;
-mod doctor;
 mod ci;
+mod doctor;
 mod exports;
 mod fallbacks;
 mod faults;

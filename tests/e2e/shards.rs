@@ -84,6 +84,8 @@ fn a_blocked_import_is_resolved_and_its_dependent_follows() {
     project.iop(&["integrate", "import", "../out"]).exits(0);
     project.iop(&["integrate"]).exits(1).says("conflict with one in a");
 
+    project.iop(&["integrate", "check", "next"]).exits(2).says("has not landed");
+
     // Not even by hand does a dependent get ahead.
     project.exec("next", "grep -x two a && grep -x next a").exits(0);
     project.iop(&["task", "submit", "next"]).exits(0);
@@ -213,4 +215,17 @@ fn a_shard_needs_a_place_among_others_and_a_directory() {
     }
     project.iop(&["run", "--shard", "1/2"]).exits(2).says("--export");
     project.iop(&["run", "--export", "a"]).exits(2).says("Not a directory");
+}
+
+#[test]
+fn a_dependent_starts_clean_on_every_backing() {
+    let check = "test -z \"$(git status --porcelain)\" && git stash -u && cp dir/new copy";
+    let plan = [task("x", "mv a dir/new", ""), task("y", check, "after = ['x']")];
+    for isolation in ["overlay", "clone", "worktree"] {
+        let project = checkout(&plan);
+        project.write("dir/b", "uncommitted");
+        project.iop(&["run", "--export", "../out", "--isolation", isolation]).exits(0);
+        assert_eq!(project.status("y")["totals"]["files"], 1);
+        assert_eq!(project.sh("git status --porcelain"), " M dir/b\n");
+    }
 }

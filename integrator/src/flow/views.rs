@@ -22,8 +22,11 @@ impl Workspace {
     pub fn ready_view(&self, task: &Task) -> Result<View> {
         let id = task.id();
         // Its backing is recorded last. Until then, work from elsewhere may be missing in it.
-        let is_whole =
-            |it: &Task| it.backing.is_some() || it.prior.is_none() && it.revisions.is_empty();
+        let is_whole = |it: &Task| {
+            let is_plain =
+                it.dispatched.is_some() && it.prior.as_ref().is_none_or(|it| it.layer.is_some());
+            is_plain || it.backing.is_some()
+        };
         if let Some(view) = self.view(id)?.filter(|_| is_whole(task)) {
             return if self.writable { view.ready().map(|()| view) } else { Ok(view) };
         }

@@ -107,6 +107,10 @@ impl Workspace {
             return Err(Error::usage(format!("there is nothing to check: {id} is {}", task.state))
                 .hint(format!("`iop-agent task show {id}` says what became of it")));
         }
+        if self.ledger.read(|rows| rows.is_early(&task))? {
+            return Err(Error::usage(format!("{id} is built on work that has not landed"))
+                .hint("land its predecessors first: `iop-agent next` says how"));
+        }
         let locked = self.writable.then(|| self.lock()).transpose()?;
         let mut history = History::between(self, revision.base, revision.seen)?;
         history.catch_up()?;

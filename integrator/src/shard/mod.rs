@@ -7,7 +7,7 @@ mod fit;
 mod import;
 mod prior;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::str::FromStr;
 
@@ -49,17 +49,19 @@ fn assign(plan: &[Spec], count: u16) -> Vec<Shard> {
             neighbours[other].push(at);
         }
     }
-    let (mut shards, mut loads) = (vec![None; plan.len()], vec![0; count.into()]);
+    let mut shards = vec![None; plan.len()];
+    let mut loads: BTreeSet<_> = (1..=count).map(|index| (0, index)).collect();
     for first in 0..plan.len() {
-        let lightest = (0..count).min_by_key(|it| loads[usize::from(*it)]).unwrap_or(0);
+        let (mut load, index) = loads.pop_first().expect("there is at least one shard");
         let mut pending = vec![first];
         while let Some(at) = pending.pop() {
             if shards[at].is_none() {
-                shards[at] = Some(Shard { index: lightest + 1, count });
-                loads[usize::from(lightest)] += 1;
+                shards[at] = Some(Shard { index, count });
+                load += 1;
                 pending.extend(&neighbours[at]);
             }
         }
+        loads.insert((load, index));
     }
     shards.into_iter().flatten().collect()
 }
