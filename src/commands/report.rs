@@ -48,10 +48,13 @@ impl Reports {
         goal: Goal,
     ) -> Result<()> {
         let tasks = situation.tasks.iter().filter(|task| ids.contains(task.id()));
-        let case = |task: &'_ Task| rows::detail(workspace, situation, task);
         let cases: Vec<_> = tasks
             .filter(|_| self.are_wanted())
-            .map(|task| Case { task, detail: case(task), passed: goal.is_met(task) })
+            .map(|task| Case {
+                task,
+                detail: rows::detail(workspace, situation, task),
+                passed: goal.is_met(task),
+            })
             .collect();
         if let Some(path) = &self.junit {
             put(path, &junit::render(workspace, &cases)?, false).at("write", path)?;
@@ -112,16 +115,17 @@ pub fn summary(
     } else {
         rows::tally(&tasks, true)
     });
-    let import = Action::new(Role::Integrator, "integrate import DIR", "where they are to land");
-    rows::next(
-        match tasks.iter().find(|task| !goal.is_met(task) && task.state != State::Waiting) {
-            _ if goal != Goal::Export => situation.next().map(|next| next.1),
-            Some(task) => situation.action(task),
-            None => Some(import),
-        }
-        .as_ref(),
-    );
+    rows::next(next(situation, &tasks, goal).as_ref());
     Ok(())
+}
+
+/// A shard's queue is not for landing, so there the way on is a task's own, or the import.
+fn next(situation: &Situation, tasks: &[&Task], goal: Goal) -> Option<Action> {
+    if goal != Goal::Export {
+        return situation.next().map(|next| next.1);
+    }
+    let unmet = tasks.iter().filter(|it| !goal.is_met(it)).find_map(|it| situation.action(it));
+    unmet.or(Some(Action::new(Role::Integrator, "integrate import DIR", "where they are to land")))
 }
 
 /// Repository ids under each of `read`, `written`, `verified` and `to_land`.

@@ -62,7 +62,7 @@ impl Workspace {
     }
 
     fn ancestors(&self, task: &Task) -> Result<Vec<Part>> {
-        ancestors(&task.spec.after, |id| {
+        ancestors(task.spec.after.clone(), |id| {
             let task = self.task(id)?;
             let revision = task.revision().filter(|_| task.state != State::Landed);
             let change_set = revision.map(|it| self.change_set(it.change_set)).transpose()?;

@@ -161,7 +161,7 @@ impl Priors<'_> {
     }
 
     fn parts(&self, id: &str) -> Result<Vec<Part>> {
-        ancestors(&self.delivery.made_on(id), |id| {
+        ancestors(self.delivery.made_on(id), |id| {
             let prior = self.made.get(id).cloned();
             Ok(self.delivery.part(id).map(|part| Part { prior, ..part }))
         })

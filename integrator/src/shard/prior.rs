@@ -22,11 +22,11 @@ pub struct Part {
 /// The parts of all direct and indirect predecessors, each after its own. `find` gives `None` for
 /// one whose work is in the snapshot.
 pub fn ancestors(
-    after: &[String],
+    after: Vec<String>,
     find: impl Fn(&str) -> Result<Option<Part>>,
 ) -> Result<Vec<Part>> {
     let (mut ordered, mut seen) = (Vec::new(), HashSet::new());
-    let mut path = vec![(None, after.to_vec().into_iter())];
+    let mut path = vec![(None, after.into_iter())];
     while let Some((_, rest)) = path.last_mut() {
         match rest.next() {
             Some(id) if !seen.insert(id.clone()) => {}

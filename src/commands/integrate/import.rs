@@ -1,5 +1,6 @@
 //! `iop-agent integrate import`
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -56,9 +57,9 @@ impl Import {
         }
 
         // A review by a command runs here, since a file's word for it would be worth nothing.
-        let ids = imported.ids.into_iter().collect();
-        let reviewed = Scheduler::new(workspace, session.jobs(jobs), Some(Clone::clone(&ids)))
-            .run(Goal::Queue);
+        let ids: HashSet<_> = imported.ids.into_iter().collect();
+        let reviewed =
+            Scheduler::new(workspace, session.jobs(jobs), Some(ids.clone())).run(Goal::Queue);
         scheduler::leave_views(workspace, &ids, true)?;
         let situation = workspace.situation()?;
         report::summary(&session, &situation, &ids, Goal::Queue)?;
