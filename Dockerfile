@@ -1,4 +1,4 @@
-# Both images must be Debian or Ubuntu, and BASE no older than BUILDER. See docs/install.md.
+# BASE needs apt-get, and a glibc no older than that of BUILDER. See docs/install.md.
 ARG BUILDER=docker.io/library/rust:1.95-bookworm
 ARG BASE=docker.io/library/debian:bookworm-slim
 
