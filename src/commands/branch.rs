@@ -16,6 +16,9 @@ use crate::session::{DONE, Exit, Global, Intent};
 /// was undone is left out with its undo. Files are converted as `git add` would now. No hook runs,
 /// and nothing is signed.
 ///
+/// Once HEAD has moved, a path with nothing uncommitted counts as done, and a landing on any other
+/// is merged onto the new commits. Landings that `gc` has freed are left out.
+///
 /// `git reset NAME` then makes these commits your own branch's, and changes no file.
 #[derive(clap::Args)]
 pub struct Branch {

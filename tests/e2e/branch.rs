@@ -137,3 +137,33 @@ fn invalid_names_are_refused() {
         project.iop(&["branch", "--", name]).exits(2).says("cannot name a branch");
     }
 }
+
+#[test]
+fn lfs_files_are_pointers_that_can_be_checked_out() {
+    let project = Project::new(&[]);
+    project.sh("git lfs install; git lfs track '*.bin'; git add -A; git commit -qm lfs");
+    land(&project, &["echo large > a.bin"]);
+    assert!(branch(&project, "x")[0].contains("oid sha256:"));
+    project.sh("rm a.bin; git switch -q x");
+    assert_eq!(project.read("a.bin"), "large\n");
+}
+
+#[test]
+fn the_message_has_the_prompt() {
+    let plan = "agent = 'cat > a'\n[[task]]\nid = 'fix'\nprompt = \"Fix it\\ndone\\nreset x\"";
+    let project = Project::new(&[("iop.toml", plan)]);
+    project.iop(&["run"]).exits(0);
+    project.iop(&["branch", "x"]).exits(0).says("fix: Fix it");
+    let message = "fix: Fix it\n\nFix it\ndone\nreset x\n\nIop-Task: fix\n\n";
+    assert_eq!(project.sh("git log -1 --format=%B x"), message);
+}
+
+#[test]
+fn a_declared_repository_outside_the_workspace_gets_the_branch() {
+    let plan = "[[repository]]\nid = 'lib'\npath = '../lib'\noutside_root = true";
+    let project = Project::new(&[("iop.toml", plan)]);
+    project.sh("git clone -q . ../lib");
+    land(&project, &["echo new > ../lib/a"]);
+    project.iop(&["branch", "x"]).exits(0);
+    assert_eq!(project.sh("git -C ../lib show x:a; git branch --list x"), "new\n");
+}
