@@ -56,7 +56,8 @@ pub fn state_use(state: &State) -> u64 {
     let views = View::all(state).unwrap_or_default().into_iter();
     let checkouts = views.filter(|view| view.record.backing != crate::view::Backing::Overlay);
     parts
-        .filter(|part| *part != state.views())
+        .filter(|part| *part != state.views() && *part != state.scratch())
+        .chain([state.scratch()])
         .chain(checkouts.map(|it| it.root()))
         .map(|it| disk_use(&it))
         .sum()

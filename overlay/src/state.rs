@@ -1,7 +1,7 @@
 //! A workspace's state directory, and where each thing lives in it.
 
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::path::{as_bytes, as_path};
 use crate::{Context, Error, Hash, Result, durable};
 
-const PARTS: [&str; 8] =
-    ["store", "snapshots", "layers", "views", "changes", "tasks", "tmp", "landing"];
+const PARTS: [&str; 6] = ["store", "snapshots", "layers", "changes", "tasks", "landing"];
+/// The parts that tasks work in. They may be symlinks into the annex.
+const WORKPLACES: [&str; 2] = ["views", "tmp"];
+/// In the home directory.
+const ANNEX: &str = "iop-views";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -31,7 +34,7 @@ impl State {
     pub fn holding(path: &Path) -> Option<(Self, PathBuf)> {
         let views = path.ancestors().filter(|dir| dir.ends_with("views"));
         views.filter_map(Path::parent).find_map(|dir| {
-            let state = Self { dir: dir.to_owned() };
+            let state = Self { dir: fs::read_link(dir.join("state")).unwrap_or(dir.to_owned()) };
             let workspace = state.workspace().filter(|_| state.store().is_dir())?;
             Some((state, workspace))
         })
@@ -54,15 +57,46 @@ impl State {
         Ok(resolved.unwrap_or(home))
     }
 
+    /// Makes whatever is missing.
     pub fn create(&self, workspace: &Path) -> Result<()> {
-        if self.workspace().is_some() {
-            return Ok(());
+        let make = |dir: &Path| {
+            DirBuilder::new().recursive(true).mode(0o700).create(dir).at("create", dir)
+        };
+        let is_new = self.workspace().is_none();
+        if is_new {
+            PARTS.iter().try_for_each(|part| make(&self.dir.join(part)))?;
+            if let Some(annex) = self.annex().filter(|annex| make(annex).is_ok()) {
+                // Two commands may be here at once, and make the same links.
+                let _ = WORKPLACES.map(|part| symlink(annex.join(part), self.dir.join(part)));
+            }
         }
-        for dir in PARTS.map(|part| self.dir.join(part)) {
-            DirBuilder::new().recursive(true).mode(0o700).create(&dir).at("create", &dir)?;
+        for dir in [self.views(), self.scratch()].into_iter().filter(|dir| !dir.is_dir()) {
+            make(&dir)?;
+            if !dir.starts_with(&self.dir) {
+                let _ = symlink(&self.dir, dir.with_file_name("state"));
+            }
         }
-        durable::write(&self.dir.join("workspace"), as_bytes(workspace))?;
-        durable::sync(&self.dir.join(".."))
+        if is_new {
+            durable::write(&self.dir.join("workspace"), as_bytes(workspace))?;
+            durable::sync(&self.dir.join(".."))?;
+        }
+        Ok(())
+    }
+
+    /// Where tasks work if the state is below a dot directory, as it is by default. Web frameworks
+    /// and glob libraries take every file below one for hidden, so tests would fail in a view there.
+    fn annex(&self) -> Option<PathBuf> {
+        let is_hidden =
+            |path: &Path| path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        let chosen = std::env::var_os("IOP_STATE_DIR").is_some_and(|it| !it.is_empty());
+        let annex =
+            std::env::home_dir()?.canonicalize().ok()?.join(ANNEX).join(self.dir.file_name()?);
+        (!chosen && is_hidden(&self.dir) && !is_hidden(&annex)).then_some(annex)
+    }
+
+    fn workplace(&self, part: &str) -> PathBuf {
+        let path = self.dir.join(part);
+        fs::read_link(&path).unwrap_or(path)
     }
 
     /// The workspace that this state belongs to, once it has been created.
@@ -83,7 +117,7 @@ impl State {
     }
 
     pub fn views(&self) -> PathBuf {
-        self.dir.join("views")
+        self.workplace("views")
     }
 
     pub fn change_sets(&self) -> PathBuf {
@@ -97,7 +131,7 @@ impl State {
 
     /// Each view's `TMPDIR` and build outputs.
     pub fn scratch(&self) -> PathBuf {
-        self.dir.join("tmp")
+        self.workplace("tmp")
     }
 
     pub fn landing(&self) -> PathBuf {

@@ -232,3 +232,22 @@ fn a_task_cannot_reach_the_workspace_or_another_view() {
     assert_ne!(project.exec("a", &format!("echo x > {}/a", other.display())).code, 0);
     assert_eq!(fs::read_to_string(other.join("a")).unwrap(), "a\n");
 }
+
+#[test]
+fn by_default_no_dot_directory_leads_to_a_view() {
+    for guard in ["namespace", "landlock"] {
+        let mut project = Project::new(&[("iop.toml", &format!("guard = '{guard}'"))]);
+        project.env.push(("IOP_STATE_DIR".into(), String::new()));
+        let (view, other) = (project.task("a"), project.task("b"));
+        assert!(view.starts_with(project.root.join("home/iop-views")));
+        assert_eq!(project.sh("stat -c %a ~/.local/state/iop-agent/* ~/iop-views/*"), "700\n700\n");
+        let paths = project.exec("a", "touch a; pwd -P; realpath $TMPDIR").exits(0).stdout;
+        assert!(!paths.contains("/."), "{paths}");
+        project.exec("a", "iop-agent task diff a --stat").exits(0).says("1 file");
+        assert_ne!(project.exec("a", &format!("touch {}/x", other.display())).code, 0);
+        project.sh_in(&view, "iop-agent task submit a");
+        project
+            .sh("iop-agent integrate --verify 'test -e a'; iop-agent gc; iop-agent task discard b");
+        assert!(project.has("a") && !view.exists());
+    }
+}

@@ -115,7 +115,11 @@ pub(crate) fn hidden(scope: &Scope, patterns: &[String]) -> Rules {
 /// A pin would copy its own store, and walk into its own views.
 pub fn refuse_state_inside(state: &State, scope: &Scope) -> Result<()> {
     let mut roots = scope.outermost().into_iter().map(|root| scope.real(root));
-    let Some(root) = roots.find(|root| state.dir.starts_with(root)) else { return Ok(()) };
+    let Some(root) =
+        roots.find(|root| state.dir.starts_with(root) || state.views().starts_with(root))
+    else {
+        return Ok(());
+    };
     let (dir, root) = (printable(as_bytes(&state.dir)), printable(as_bytes(&root)));
     Err(Error::usage(format!("the state directory {dir} is inside {root}"))
         .hint("set IOP_STATE_DIR to a directory outside it"))
