@@ -30,6 +30,8 @@ pub struct Frozen {
     pub left_out: Vec<LeftOut>,
     /// Every touched tree path that is no source, those in ignored directories too.
     pub ignored: Vec<BString>,
+    /// The source tree paths that were touched, and are as they were pinned again.
+    pub restored: Vec<BString>,
     /// The touched tree paths in git's metadata.
     pub git: Vec<BString>,
     pinned: HashMap<Hash, Blob>,
@@ -87,6 +89,7 @@ impl View {
             let new = kind.map(|kind| read(&real).map(|it| Version::of(kind, &it))).transpose()?;
             let mut operation = Operation::new(at, old.and_then(|entry| entry.version()), new);
             if operation.old == operation.new {
+                frozen.restored.extend(operation.old.map(|_| tree_path));
                 continue;
             }
             if let Some(stat) = stat.filter(|stat| stat.is_file() && old.is_none()) {

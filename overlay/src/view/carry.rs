@@ -55,9 +55,12 @@ impl View {
         for tree_path in &paths {
             self.copy(from, tree_path).at("carry over", path::under(&from.root(), tree_path))?;
         }
+        let mut stale = frozen.restored.clone();
         for operation in earlier.diff(snapshot).iter().chain(&frozen.operations) {
-            let real = self.reach(&earlier.scope().tree_path(&operation.at)?);
-            real.map(|real| set_mtime(&real, 0, UTIME_NOW));
+            stale.push(earlier.scope().tree_path(&operation.at)?);
+        }
+        for real in stale.iter().filter_map(|tree_path| self.reach(tree_path)) {
+            let _ = set_mtime(&real, 0, UTIME_NOW);
         }
         Ok(())
     }
