@@ -1,13 +1,15 @@
 //! Moving a task's work onto the present workspace, with conflict markers where the two collide.
 
+use std::collections::BTreeSet;
+
 use iop_overlay::view::Backing;
-use iop_overlay::{Error, Result, View, git};
+use iop_overlay::{Error, Operation, Result, Snapshot, View, git};
 
 use super::views::pin_of;
 use crate::ledger::Survive;
 use crate::queue::{History, Sides};
 use crate::spec::{Isolation, Spec};
-use crate::task::{Blocker, Resolution, State, Task};
+use crate::task::{Blocker, Resolution, State, Task, some_of};
 use crate::workspace::Workspace;
 
 impl Workspace {
@@ -39,6 +41,7 @@ impl Workspace {
         let merged = Sides::new(&history, &changes.operations, &changes)
             .on(changes.prior.as_ref())
             .merge(id)?;
+        refuse_ignored(id, &present, changes.operations.iter().chain(&merged.operations))?;
 
         let name = format!(".sync-{id}");
         View::open(&self.state, &name)?.map(|left| left.remove()).transpose()?;
@@ -83,4 +86,26 @@ impl Workspace {
         swapped.and(removed).and(mounted)?;
         self.task(id)
     }
+}
+
+/// A file that is ignored at a pin never lands from a view of it, so a sync would drop such work.
+fn refuse_ignored<'a>(
+    id: &str,
+    present: &Snapshot,
+    operations: impl Iterator<Item = &'a Operation>,
+) -> Result<()> {
+    let mut ignored = BTreeSet::new();
+    for Operation { at, new, .. } in operations {
+        let entry = present.find(&present.scope().tree_path(at)?).map(|it| present.entry(it));
+        let entry = entry.filter(|it| !it.is_source() && !it.stat.is_dir());
+        if entry.is_some_and(|entry| new.is_none_or(|new| new.hash != entry.blob.hash)) {
+            ignored.insert(at);
+        }
+    }
+    if ignored.is_empty() {
+        return Ok(());
+    }
+    let paths = some_of(&Vec::from_iter(ignored));
+    Err(Error::new(format!("{id} changes {paths}, which the workspace has as an ignored file"))
+        .hint("move it away there, or make it source with `git add -f`; then sync again"))
 }

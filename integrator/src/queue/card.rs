@@ -73,7 +73,7 @@ impl Card {
     pub(super) fn compare(&mut self, history: &History, theirs: &[Operation]) -> Result<()> {
         self.blocker = drift::in_git(&history.seen, theirs, &mut self.heads)?;
         if self.blocker.is_none() && self.merged.conflicts.is_empty() {
-            self.blocker = drift::on_paths(&history.seen, self.operations())?;
+            self.blocker = drift::on_paths(history, theirs, self.operations())?;
         }
         Ok(())
     }

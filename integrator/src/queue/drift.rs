@@ -1,13 +1,16 @@
 //! Drift: where the disk is not what the snapshot and the ledger's landings say.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
 use iop_overlay::git::{Head, Repository};
-use iop_overlay::path::{below, printable};
+use iop_overlay::path::{below, printable, split};
+use iop_overlay::snapshot::Entry;
 use iop_overlay::{Operation, RepoPath, Result, Snapshot};
 
 use super::History;
 use crate::land::{self, Obstacle, ObstacleKind};
+use crate::operations;
 use crate::task::{Blocker, BlockerKind};
 
 /// The HEAD of each repository that a landing writes in, by id; for a nested one, by its path.
@@ -51,9 +54,56 @@ pub fn in_git(
     Ok(None)
 }
 
-/// Blocks if a path that `operations` write is not as expected, or cannot be written.
-pub fn on_paths(seen: &Snapshot, operations: &[Operation]) -> Result<Option<Blocker>> {
-    Ok(blocker(land::inspect(&seen.scope().roots(), operations)?))
+/// Blocks if a path that `merged` writes is not as expected, or cannot be written. So does a path
+/// that the merge leaves alone because it expects the change of `theirs` to be there already.
+pub fn on_paths(
+    history: &History,
+    theirs: &[Operation],
+    merged: &[Operation],
+) -> Result<Option<Blocker>> {
+    let (seen, roots) = (&history.seen, history.seen.scope().roots());
+    let unwritten = theirs.iter().filter(|it| operations::find(merged, &it.at).is_none());
+    let relied_on: Vec<_> = unwritten
+        .map(|it| (it, history.expected(&it.at)))
+        // Otherwise the change has followed a rename.
+        .filter(|(it, expected)| expected.is_some() || it.new.is_none())
+        .map(|(it, expected)| Operation::new(it.at.clone(), expected, expected))
+        .collect();
+    let mut obstacles = land::inspect(&roots, merged)?;
+    if !relied_on.is_empty() {
+        obstacles.extend(land::inspect(&roots, &relied_on)?);
+    }
+    let mut ignored = Vec::new();
+    for obstacle in obstacles.iter().filter(|it| it.kind == ObstacleKind::Drift) {
+        if meets_ignored(seen, &seen.scope().tree_path(&obstacle.at)?) {
+            ignored.push(obstacle.at.clone());
+        }
+    }
+    if ignored.is_empty() {
+        return Ok(blocker(obstacles));
+    }
+    let evidence = "Move it away, or make it source with `git add -f`.".into();
+    let blocker = Blocker::on(BlockerKind::Land, "an ignored file is in the way of", ignored);
+    Ok(Some(Blocker { evidence, ..blocker }))
+}
+
+/// Whether a file that is no source was pinned at, above or below a path. No merge sees that file,
+/// so accepting the drift cannot help.
+fn meets_ignored(seen: &Snapshot, tree_path: &[u8]) -> bool {
+    let is_ignored = |entry: &Entry| !entry.is_source() && !entry.stat.is_dir();
+    let mut found = false;
+    match seen.find(tree_path) {
+        Some(dir) if seen.entry(dir).stat.is_dir() => {
+            seen.walk(dir, tree_path, &mut |_, entry| found |= is_ignored(entry));
+        }
+        _ => {
+            let mut upwards =
+                successors(Some(tree_path), |it| (!it.is_empty()).then(|| split(it).0));
+            let nearest = upwards.find_map(|it| seen.find(it));
+            found = nearest.is_some_and(|index| is_ignored(seen.entry(index)));
+        }
+    }
+    found
 }
 
 pub fn blocker(mut obstacles: Vec<Obstacle>) -> Option<Blocker> {
