@@ -51,6 +51,15 @@ impl Rows<'_> {
         self.all(&format!("{LANDED} WHERE task = ? ORDER BY number"), [task])
     }
 
+    /// A task's landings that no undo has taken back, in order.
+    pub fn standing(&self, task: &str) -> Result<Vec<Landed>> {
+        let mut standing = Vec::new();
+        for landed in self.landings_of(task)? {
+            if landed.undo { _ = standing.pop() } else { standing.push(landed) }
+        }
+        Ok(standing)
+    }
+
     pub fn operations(&self, landed: &Landed) -> Result<Vec<Operation>> {
         let sql = "SELECT operations FROM landings WHERE number = ?";
         Ok(self.all(sql, params![landed.number as i64])?.pop().unwrap_or_default())

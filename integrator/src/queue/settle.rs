@@ -81,7 +81,8 @@ impl Locked<'_> {
                 return Ok(None);
             }
             let mut task = rows.task(&landed.task)?;
-            task.enter(if landed.undo { State::Discarded } else { State::Landed });
+            let is_gone = landed.undo && rows.standing(&landed.task)?.is_empty();
+            task.enter(if is_gone { State::Discarded } else { State::Landed });
             (task.undone, task.prior) = (landed.undo, prior.flatten());
             rows.save(&mut task).map(|()| Some(task))
         })?;

@@ -9,24 +9,41 @@ use crate::operations::inverse;
 use crate::task::{Blocker, Pin, State};
 
 impl Integrator<'_> {
-    /// Lands the inverse of a task's last landing; of an undo, that is the task again. With
-    /// `accept_drift`, edits made since are merged with it. Returns what stopped it, if anything.
+    /// Lands the inverse of a task's last standing landing or, without `undo`, of its last undo.
+    /// With `accept_drift`, edits made since are merged with it. Returns what stopped it, if
+    /// anything.
     pub fn invert(&mut self, id: &str, undo: bool, accept_drift: bool) -> Result<Option<Blocker>> {
         let workspace = self.workspace;
+        workspace.task(id)?;
+        workspace.retire(id)?;
         let _claim = workspace.require_claim(id)?;
         let stopped = || Error::new(format!("nothing of {id} was changed: this was stopped"));
         let _turn = self.take_turn()?.ok_or_else(stopped)?;
         let locked = workspace.lock()?;
         let mut task = workspace.task(id)?;
-        if undo && task.state != State::Landed {
+        let (mut all, mut standing) =
+            workspace.ledger.read(|rows| Ok((rows.landings_of(id)?, rows.standing(id)?)))?;
+        // A task that was discarded on its way to a second landing still has its first.
+        let has_landed =
+            task.state == State::Landed || task.state.is_finished() && !standing.is_empty();
+        if undo && !has_landed {
             return Err(Error::usage(format!("{id} has not landed: it is {}", task.state))
                 .hint(format!("`iop-agent task discard {id}` drops unlanded work")));
         }
-        let landing =
-            workspace.ledger.read(|rows| rows.landings_of(id))?.pop().ok_or_else(|| {
-                Error::new(format!("gc has freed the landing of {id}"))
-                    .hint("take it back with git")
-            })?;
+        if !undo && !task.undone {
+            return Err(Error::usage(format!("{id} is not undone: it is {}", task.state))
+                .hint("`iop-agent next` says what it needs"));
+        }
+        // The view of an undone task would count as discarded, whatever was written in it since.
+        if undo && workspace.view(id)?.is_some() {
+            let why = if task.newer_edits { "holds newer edits" } else { "is in use" };
+            return Err(Error::new(format!("nothing was changed: the view of {id} {why}")).hint(format!(
+                "leave it, and run `iop-agent task submit {id}` or `iop-agent task discard {id}` for any edits; then undo again"
+            )));
+        }
+        let landing = if undo { standing.pop() } else { all.pop() }.ok_or_else(|| {
+            Error::new(format!("gc has freed the landing of {id}")).hint("take it back with git")
+        })?;
         let landed = workspace.change_set(landing.change_set)?;
         let theirs = inverse(&landed.operations);
 
@@ -49,7 +66,13 @@ impl Integrator<'_> {
             )
         });
         match fate? {
-            Fate::Landed => Ok(None),
+            Fate::Landed => {
+                if undo && !standing.is_empty() {
+                    workspace
+                        .notice(format!("an earlier landing of {id} remains: undo again for that"));
+                }
+                Ok(None)
+            }
             Fate::Blocked(blocker) => Ok(Some(blocker)),
             Fate::Undecided => {
                 Err(stopped().hint("see that the queue is not paused, and run this again"))
