@@ -121,6 +121,12 @@ impl Situation {
             State::Waiting => return self.while_waiting(task),
             State::Blocked => unblock(task, task.blocker.as_ref()?),
             State::Queued | State::Verifying => self.for_queue(),
+            // Its resolver starts only once all that is queued ahead of it has had its turn.
+            _ if task.resolution == Some(Resolution::Due)
+                && self.head().is_some_and(|head| head.state.is_queued()) =>
+            {
+                self.for_queue()
+            }
             _ if self.claimed.contains(id) || task.is_automatic() && self.scheduling => {
                 Action::wait(format!("{id} is {}", task.state))
             }

@@ -18,6 +18,7 @@ mod project;
 mod repositories;
 mod retention;
 mod running;
+mod second_thoughts;
 mod semantics;
 mod shards;
 mod verifying;

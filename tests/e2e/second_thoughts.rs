@@ -1,0 +1,80 @@
+//! Work that is taken back, landed again, or meets what the workspace ignores.
+
+use crate::integrating::queue;
+use crate::project::{Project, lines};
+
+#[test]
+fn a_cache_of_an_edit_that_was_taken_back_is_stale_in_the_candidate() {
+    for isolation in ["overlay", "clone", "worktree"] {
+        let project = Project::new(&[("a", "bad\n"), (".gitignore", "out\n")]);
+        let worker = "sleep 0.05; echo good > a; cp a out; sleep 0.05; git checkout a; touch new";
+        let verify = "if test a -nt out; then cp a out; fi; grep good out";
+        let arguments = ["run", "--isolation", isolation, "--verify", verify, "-t", worker];
+        project.iop(&arguments).exits(1).says("verify exited 1");
+    }
+}
+
+#[test]
+fn a_change_shared_with_a_reverted_landing_is_not_dropped() {
+    let project = Project::new(&[("deps", ""), ("gone", "g\n")]);
+    project.iop(&["task", "new", "a", "b"]).exits(0);
+    for id in ["a", "b"] {
+        project.exec(id, "echo dep > deps; rm gone; echo $IOP_TASK > $IOP_TASK").exits(0);
+    }
+    project.sh("iop-agent task submit a; iop-agent integrate; git checkout .; rm a");
+    project.iop(&["task", "submit", "b"]).exits(0);
+    project.iop(&["integrate"]).exits(1).says("drift in deps, gone");
+    project.sh("iop-agent integrate retry b; iop-agent integrate");
+    assert!(project.read("deps") == "dep\n" && project.has("b") && !project.has("gone"));
+}
+
+#[test]
+fn an_ignored_file_in_the_way_is_named_since_retry_cannot_accept_it() {
+    for script in ["echo task > d/x.log; git add -f d/x.log", "rm -r d; echo task > d"] {
+        let project = Project::new(&[("d/f", ""), (".gitignore", "*.log\n")]);
+        queue(&project, "a", script);
+        project.write("d/x.log", "user\n");
+        project.sh("! iop-agent integrate; iop-agent integrate retry a");
+        project.iop(&["integrate"]).exits(1).says("an ignored file is in the way");
+        project
+            .sh("mv d/x.log ..; iop-agent integrate retry a; iop-agent integrate; grep -r task d");
+    }
+}
+
+#[test]
+fn a_sync_does_not_drop_work_on_a_file_that_is_now_ignored() {
+    let project = Project::new(&[(".gitignore", "*.log\n")]);
+    project.sh_in(&project.task("a"), "echo task > x.log; git add -f x.log");
+    project.write("x.log", "user\n");
+    project.iop(&["task", "sync", "a"]).exits(3).says("git add -f");
+    project.sh("git add -f x.log");
+    project.iop(&["task", "sync", "a"]).exits(0).says("conflict in x.log");
+}
+
+#[test]
+fn undo_spares_newer_edits_and_takes_back_one_landing_at_a_time() {
+    let project = Project::new(&[("a", &lines(20))]);
+    queue(&project, "a", "sed -i 1cfirst a");
+    project.exec("a", "sed -i 20csecond a").exits(0);
+    project.iop(&["integrate"]).exits(0).says("newer edits");
+    project.iop(&["integrate", "undo", "a"]).exits(3).says("task discard a");
+    project.sh("iop-agent gc; iop-agent task submit a; iop-agent integrate; grep second a");
+
+    project.iop(&["integrate", "undo", "a"]).exits(0).says("an earlier landing of a remains");
+    assert_eq!(project.read("a"), lines(20).replacen("line 1\n", "first\n", 1));
+    assert_eq!(project.status("a")["state"], "landed");
+    project.iop(&["integrate", "undo", "a"]).exits(0).says("undone");
+    assert_eq!(project.read("a"), lines(20));
+}
+
+#[test]
+fn next_does_not_ask_for_a_resolver_that_a_paused_queue_holds() {
+    let project = Project::new(&[("iop.toml", "resolve = 'sed -i \"/^[<=>]/d\" a'"), ("a", "")]);
+    project.iop(&["run", "--no-integrate", "-t", "echo 1 > a", "-t", "echo 2 > a"]).exits(0);
+    let view = project.task("late");
+    project.iop(&["integrate"]).exits(1);
+    project.sh_in(&view, "touch late");
+    project.sh("iop-agent task submit late; iop-agent integrate pause");
+    assert_eq!(project.status("t2")["state"], "running");
+    project.iop(&["next"]).says("NEXT: iop-agent integrate resume");
+}
