@@ -6,6 +6,7 @@ mod doctor;
 mod exports;
 mod fallbacks;
 mod faults;
+mod formats;
 mod freezing;
 mod git;
 mod hook;

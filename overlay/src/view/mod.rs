@@ -123,13 +123,14 @@ impl View {
 
     pub fn open(state: &State, name: &str) -> Result<Option<Self>> {
         let path = state.views().join(name).join(RECORD);
-        let record: Record = match fs::read(&path) {
+        let json: serde_json::Value = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => serde_json::from_slice(&bytes.at("read", &path)?).at("read", &path)?,
         };
-        if record.format != FORMAT {
-            return Err(Error::newer_format(path.display(), record.format, FORMAT));
+        if let Some(format) = json["format"].as_u64().filter(|it| *it != u64::from(FORMAT)) {
+            return Err(Error::newer_format(path.display(), format as u32, FORMAT));
         }
+        let record = serde_json::from_value(json).at("read", &path)?;
         Ok(Some(Self { state: state.clone(), name: name.into(), record }))
     }
 

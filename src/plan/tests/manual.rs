@@ -4,9 +4,10 @@ use iop_integrator::spec::Review;
 
 use super::*;
 
-const PAGES: [&str; 3] = [
+const PAGES: [&str; 4] = [
     include_str!("../../../docs/plans.md"),
     include_str!("../../../docs/agents.md"),
+    include_str!("../../../docs/repositories.md"),
     include_str!("../../../packaging/skill/SKILL.md"),
 ];
 
