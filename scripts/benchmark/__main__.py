@@ -9,13 +9,15 @@ from pathlib import Path
 
 from . import chart, commands, linux, scale
 from .measure import ROOT, Table, sh
+from .tools import TOOLS, Tool
 
 
 def main() -> None:
     workspaces: list[Path] = []
+    tools: list[type[Tool]] = []
     suites: dict[str, Callable[[Table], None]] = {
-        "job": linux.job,
-        "rows": linux.rows,
+        "job": lambda table: linux.job(table, tools),
+        "rows": lambda table: linux.rows(table, tools),
         "commands": lambda table: commands.commands(table, workspaces),
         "queue": scale.queue,
         "large": scale.large,
@@ -23,6 +25,8 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(prog="scripts/bench DIR", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="default: all")
+    names = [kind.name for kind in TOOLS]
+    parser.add_argument("--tool", action="append", choices=names, help="default: all")
     parser.add_argument("--runs", type=int, default=3, help="rounds; each runs every tool once")
     parser.add_argument(
         "--workspace",
@@ -32,6 +36,7 @@ def main() -> None:
         help="a scratch repository in DIR, owned by `nobody`, for the commands suite",
     )
     arguments = parser.parse_args()
+    tools += [kind for kind in TOOLS if kind.name in (arguments.tool or names)]
     workspaces += [ROOT / path for path in arguments.workspace]
 
     sh("git config --global user.name bench; git config --global user.email bench@example.com")

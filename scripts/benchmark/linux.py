@@ -1,12 +1,13 @@
 """Every tool on the Linux tree: single operations, and the whole job."""
 
 import shlex
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from .measure import ROOT, Table, memory, sh
-from .tools import FuseOverlayfs, Iop, Native, Overlayfs, Sandfs, SandfsLive, Tool, Worktree
+from .tools import Iop, Native, SandfsLive, Tool
 
 TREE = ROOT / "linux"
 SOURCES = ["ctype", "cmdline", "sort", "list_sort", "bsearch", "hexdump", "kstrtox", "rbtree"]
@@ -60,9 +61,9 @@ def warm() -> None:
     sh("sync; tar -cf - . | cat >/dev/null", TREE)
 
 
-def rows(table: Table) -> None:
+def rows(table: Table, wanted: Collection[type[Tool]]) -> None:
     prepare()
-    for kind in (Native, Worktree, Overlayfs, FuseOverlayfs, Sandfs, Iop):
+    for kind in (kind for kind in wanted if kind is not SandfsLive):
         tool = kind(TREE)
         warm()
         if kind is Native:
@@ -123,10 +124,10 @@ def whole_job(tool: Tool, tasks: list[tuple[str, list[str]]]) -> None:
         list(pool.map(tool.land, made, [files for _, files in tasks]))
 
 
-def job(table: Table) -> None:
+def job(table: Table, wanted: Collection[type[Tool]]) -> None:
     prepare()
     tasks = [task(number) for number in range(8)]
-    for kind in (Worktree, Overlayfs, FuseOverlayfs, Sandfs, SandfsLive, Iop):
+    for kind in (kind for kind in wanted if kind is not Native):
         tool = kind(TREE)
         for row in ["first use", "whole job"] if kind is Iop else ["whole job"]:
             warm()

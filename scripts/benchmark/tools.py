@@ -116,7 +116,7 @@ class Overlayfs(FuseOverlayfs):
         hold = ["unshare", "-Urm", "sh", "-c", "echo; exec cat"]
         self.holder = subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.holder.stdout and self.holder.stdout.readline()
-        self.prefix = ["nsenter", "-Um", "--preserve-credentials", "-t", str(self.holder.pid)]
+        self.prefix = ["nsenter", "-U", "-m", "--preserve-credentials", "-t", str(self.holder.pid)]
         # In there the files are root's, and git is to find its index still valid.
         self.prefix += ["env", "GIT_CONFIG_PARAMETERS='core.checkStat=minimal'"]
 
@@ -195,3 +195,6 @@ class Iop(Tool):
 
     def server(self, view: Path) -> int | None:
         return processes(f"^iop-agent __serve .*{os.fspath(view)}")[0]
+
+
+TOOLS = [Native, Worktree, Overlayfs, FuseOverlayfs, Sandfs, SandfsLive, Iop]
