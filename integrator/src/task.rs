@@ -218,6 +218,9 @@ pub struct Task {
     pub newer_edits: bool,
     /// It landed, and `integrate undo` took that back.
     pub undone: bool,
+    /// What `run --verify` gave it. That outlasts a later reading of the plan.
+    #[serde(default)]
+    pub given_verify: Option<String>,
 }
 
 pub fn now() -> u64 {
@@ -248,6 +251,7 @@ impl Task {
             blocker: None,
             newer_edits: false,
             undone: false,
+            given_verify: None,
         }
     }
 

@@ -146,9 +146,9 @@ impl Run {
                 None => new.push(spec),
             }
         }
-        self.pass_verify_on(&locked, &ids)?;
         locked.dispatch_ready()?;
         locked.add(new, &options, false)?;
+        self.pass_verify_on(&locked, &ids)?;
         Ok((whole, ids))
     }
 
@@ -168,12 +168,13 @@ impl Run {
         Ok(())
     }
 
-    /// A `--verify` given on resuming holds for the tasks that are resumed.
+    /// A `--verify` holds for the tasks that are resumed, and stays with them until another is given.
     fn pass_verify_on(&self, locked: &Locked, ids: &HashSet<String>) -> Result<()> {
         let Some(command) = &self.verify else { return Ok(()) };
         locked.ledger.write(Survive::Crash, |rows| {
             for mut task in rows.unfinished()?.into_iter().filter(|task| ids.contains(task.id())) {
                 task.spec.set_verify(command);
+                task.given_verify = Some(command.clone());
                 rows.save(&mut task)?;
             }
             Ok(())

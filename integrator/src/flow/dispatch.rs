@@ -83,7 +83,8 @@ impl Locked<'_> {
 
     /// Takes up a plan's new word on a task that it added before. One that is on its way keeps the
     /// rules of its dispatch.
-    pub fn amend(&self, known: &Task, spec: Spec, options: &pin::Options) -> Result<()> {
+    pub fn amend(&self, known: &Task, mut spec: Spec, options: &pin::Options) -> Result<()> {
+        known.given_verify.iter().for_each(|command| spec.set_verify(command));
         let (id, differs) = (known.id(), known.spec != spec || known.options != *options);
         if differs && matches!(known.state, State::Waiting | State::Blocked) {
             self.update(id, Survive::Crash, |task, _| {
