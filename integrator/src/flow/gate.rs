@@ -120,7 +120,13 @@ impl Workspace {
                  `iop-agent task sync {id}`. Commits made in the view are kept as bundles."
             ),
         );
-        Ok(reverted.or(moved))
+        // One retry waives both, so the user must have seen both.
+        Ok(reverted.into_iter().chain(moved).reduce(|first, second| Blocker {
+            summary: format!("{}; {}", first.summary, second.summary),
+            evidence: format!("{}\n{}", first.evidence, second.evidence),
+            paths: [first.paths, second.paths].concat(),
+            ..first
+        }))
     }
 }
 
