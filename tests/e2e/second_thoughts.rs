@@ -78,3 +78,45 @@ fn next_does_not_ask_for_a_resolver_that_a_paused_queue_holds() {
     assert_eq!(project.status("t2")["state"], "running");
     project.iop(&["next"]).says("NEXT: iop-agent integrate resume");
 }
+
+#[test]
+fn next_moves_on_from_a_review_that_an_edit_has_voided() {
+    let project = Project::new(&[("iop.toml", "review = 'manual'")]);
+    queue(&project, "a", "touch a");
+    project.exec("a", "touch b").exits(0);
+    project.iop(&["task", "approve", "a"]).exits(3);
+    project.iop(&["next"]).says("NEXT: iop-agent task submit a");
+}
+
+#[test]
+fn a_verify_option_outlasts_resuming_without_it() {
+    let plan =
+        "[[task]]\nid = 'a'\nrun = 'touch a'\n[[task]]\nid = 'b'\nrun = 'touch bad'\nafter = ['a']";
+    let project = Project::new(&[("iop.toml", plan)]);
+    project.iop(&["run", "--no-integrate", "--verify", "! test -e bad"]);
+    project.iop(&["run"]).exits(1).says("verify exited 1");
+    project.sh("! iop-agent run; iop-agent integrate retry b; ! iop-agent run");
+    assert!(project.has("a") && !project.has("bad"));
+    project.sh("iop-agent integrate retry b; iop-agent run --verify true; test -e bad");
+}
+
+#[test]
+fn a_task_whose_worker_has_not_run_cannot_be_submitted_untouched() {
+    let plan =
+        "[[task]]\nid = 'a'\nrun = 'touch a'\n[[task]]\nid = 'b'\nrun = 'touch b'\nafter = ['a']";
+    let project = Project::new(&[("iop.toml", plan)]);
+    project.iop(&["run", "--no-integrate"]);
+    project.iop(&["integrate"]);
+    project.iop(&["task", "submit", "b"]).exits(2).says("b has not run yet");
+    project.sh("iop-agent run; test -e b");
+}
+
+#[test]
+fn discarding_keeps_commits_that_the_view_is_not_on() {
+    let project = Project::new(&[]);
+    let script =
+        "git switch -qc side; echo work > f; git add f; git commit -qm side; git switch -q -";
+    project.sh_in(&project.task("a"), script);
+    project.iop(&["task", "discard", "a"]).exits(0);
+    assert!(project.sh("ls -R $ROOT/state/*/tasks/a").contains(".bundle"));
+}

@@ -148,6 +148,9 @@ impl Workspace {
     pub fn submit(&self, id: &str) -> Result<Task> {
         let _claim = self.require_claim(id)?;
         let task = self.task(id)?;
+        if task.state == State::Running && task.revision().is_none() && self.view(id)?.is_none() {
+            return Err(Error::usage(format!("{id} has not run yet")).hint("run `iop-agent run`"));
+        }
         let view = self.ready_view(&task)?;
         let marked = self.marked(&task, &view)?;
         if !marked.is_empty() {

@@ -82,9 +82,17 @@ impl Workspace {
         Ok(Loss { operations, dependents: dependents.iter().map(|it| it.id().into()).collect() })
     }
 
-    /// Deletes a task's view with all that is in it. A landed task stays landed.
+    /// Deletes a task's view with all that is in it but evidence. A landed task stays landed.
     pub fn discard(&self, id: &str) -> Result<Task> {
         let _claim = self.require_claim(id)?;
+        if let Some(view) = self.view(id)? {
+            // No `Loss` shows a stash or another branch. A broken view must still be able to go.
+            let task = self.task(id)?;
+            let changes = view.ready().and_then(|()| self.changes(&task, &view));
+            if let Err(error) = changes.and_then(|it| self.keep_evidence(&task, &view, &it)) {
+                self.notice(format!("cannot keep the commits and ignored files of {id}: {error}"));
+            }
+        }
         let (locked, view) = (self.lock()?, self.view(id)?);
         locked.require_reconciled()?;
         if view.is_none() && self.task(id)?.state == State::Landed {

@@ -69,8 +69,16 @@ impl Workspace {
                 .hint(format!("review that one: `iop-agent task diff {id}`")));
         }
         if let Some(blocker) = self.voided(&task)? {
-            return Err(Error::new(format!("cannot approve {id}: {}", blocker.summary))
-                .hint(format!("run `iop-agent task submit {id}`, and review the new revision")));
+            let error = Error::new(format!("cannot approve {id}: {}", blocker.summary))
+                .hint(format!("run `iop-agent task submit {id}`, and review the new revision"));
+            // Stored, or the next action would stay an approval that cannot be given.
+            if task.state == State::Reviewing {
+                self.update(id, Survive::Crash, |task, _| {
+                    task.block(blocker);
+                    Ok(())
+                })?;
+            }
+            return Err(error);
         }
         self.update(id, Survive::PowerCut, |task, rows| {
             task.approval = Some(Approval { change_set, by: by.into(), reason });
