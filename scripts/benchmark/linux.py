@@ -20,7 +20,7 @@ ROWS = [
     ("`find -type f`, first", FIND, ""),
     ("`grep -r`, first", f"grep -rl {SKIP} EXPORT_SYMBOL_NS . | wc -l", ""),
     ("`grep -r`, again", f"grep -rl {SKIP} EXPORT_SYMBOL_NS . | wc -l", ""),
-    ("untar 10,000 files", f"mkdir u; tar -C u -xf {ROOT}/files.tar", "find u -type f | wc -l"),
+    ("untar 10,000 files", f"mkdir u; tar -C u -xof {ROOT}/files.tar", "find u -type f | wc -l"),
     ("`rm -rf` them", "rm -rf u", "test ! -e u"),
     (
         "append to 1,000 pinned files",

@@ -1,5 +1,6 @@
 """Each way of giving a task a tree of its own, behind one interface."""
 
+import itertools
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -19,11 +20,11 @@ class Tool:
         self.home.mkdir(parents=True)
         self.views: list[Path] = []
         self.prefix: list[str] = []
+        self.names = (f"v{number}" for number in itertools.count())
 
     def make(self, count: int) -> list[Path]:
         """Makes views, all at once."""
-        start = len(self.views)
-        views = [self.home / f"v{number}" for number in range(start, start + count)]
+        views = [self.home / name for name in itertools.islice(self.names, count)]
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(self.make_one, views))
         self.views += views
@@ -173,15 +174,13 @@ class Iop(Tool):
     def __init__(self, workspace: Path) -> None:
         super().__init__(workspace)
         self.prefix = ["env", f"IOP_STATE_DIR={self.home}"]
-        self.made = 0
 
     def iop(self, arguments: str) -> str:
         return self.run(self.workspace, f"iop-agent {arguments}")
 
     def make(self, count: int) -> list[Path]:
-        ids = " ".join(f"v{self.made + number}" for number in range(count))
+        ids = " ".join(itertools.islice(self.names, count))
         views = [Path(line) for line in self.iop(f"task new --defer {ids}").splitlines()]
-        self.made += count
         self.views += views
         return views
 
