@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
-use rustix::io::Errno;
+use rustix::io::{Errno, ReadWriteFlags};
 
 use super::filesystem::{Filesystem, Outcome};
 use super::record::{Id, Place, Record};
@@ -17,6 +17,8 @@ use crate::stat::{self, Time};
 
 /// A file's first writes go in the journal, up to this much: creating a file for it costs more.
 const JOURNALLED: u64 = 256 << 10;
+/// Large writes beyond this offset are taken for a stream.
+const STREAM: u64 = 16 << 20;
 const OPEN_FILES: usize = 64;
 /// As on ext4.
 const SIZE_LIMIT: u64 = (1 << 44) - 4096;
@@ -74,6 +76,19 @@ fn read_own(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<(
     Ok(())
 }
 
+/// The kernel caches a view's pages already. Of a file that streams in, a second copy in the layer's
+/// cache only takes memory, so that is dropped once it is on disk, where the kernel can do so.
+fn write_own(file: &File, data: &[u8], offset: u64) -> io::Result<()> {
+    let uncached = ReadWriteFlags::from_bits_retain(libc::RWF_DONTCACHE as u32);
+    let written = match offset >= STREAM && data.len() as u64 >= JOURNALLED {
+        true => {
+            rustix::io::pwritev2(file, &[io::IoSlice::new(data)], offset, uncached).unwrap_or(0)
+        }
+        false => 0,
+    };
+    file.write_all_at(&data[written..], offset + written as u64)
+}
+
 fn end_of(offset: u64, length: u64) -> Outcome<u64> {
     Ok(offset.checked_add(length).filter(|end| *end <= SIZE_LIMIT).ok_or(Errno::FBIG)?)
 }
@@ -124,7 +139,7 @@ impl Filesystem {
         if !own {
             self.unsynced.insert(id);
         }
-        let written = self.with_room(|it| it.files.get(id)?.write_all_at(data, offset));
+        let written = self.with_room(|it| write_own(&*it.files.get(id)?, data, offset));
         let written = written.and_then(|()| {
             self.commit(
                 stat::now(),
