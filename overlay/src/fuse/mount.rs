@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -70,10 +70,14 @@ impl Mount {
         Ok(())
     }
 
-    /// Keeps two commands from mounting or unmounting one layer at once.
+    /// The directory that holds the mount point.
+    fn home(&self) -> &Path {
+        self.point.parent().unwrap_or(&self.point)
+    }
+
+    /// Keeps two commands from mounting or unmounting at one place at once.
     fn exclusively(&self) -> Result<File> {
-        let dir = self.layer().dir;
-        File::open(&dir).and_then(|file| file.lock().map(|()| file)).at("lock the layer", &dir)
+        File::open(self.home()).and_then(|file| file.lock().map(|()| file)).at("lock", self.home())
     }
 
     /// Mounts the view unless it is mounted, replacing a dead mount. Returns its server.
@@ -81,7 +85,7 @@ impl Mount {
         if let Some(server) = self.server() {
             return Ok(server);
         }
-        let _lock = self.exclusively()?;
+        let lock = self.exclusively()?;
         if let Some(server) = self.server() {
             return Ok(server);
         }
@@ -93,19 +97,21 @@ impl Mount {
             self.detach(true)?;
         }
         fs::create_dir_all(&self.point).at("create", &self.point)?;
-        self.start().at("mount", &self.point).map_err(|error| match error.hint {
+        self.start(lock).at("mount", &self.point).map_err(|error| match error.hint {
             None => error.hint("`iop-agent doctor` says what this machine lacks"),
             Some(_) => error,
         })
     }
 
-    fn start(&self) -> Result<Pid> {
+    /// The server takes `lock` over until it has mounted. Otherwise, if this process were killed,
+    /// it could mount over a view that the next command has made here.
+    fn start(&self, lock: File) -> Result<Pid> {
         let log = File::options().create(true).append(true).open(self.layer().dir.join("log"))?;
         let mut server = Command::new("/proc/self/exe")
             .arg0("iop-agent")
             .args([ARGUMENT, &serde_json::to_string(self)?])
             .current_dir("/")
-            .stdin(Stdio::null())
+            .stdin(lock)
             .stdout(Stdio::piped())
             .stderr(log)
             .spawn()?;
@@ -122,7 +128,7 @@ impl Mount {
 
     /// Unmounts the view and waits for its server to end. A view in use is refused.
     pub fn unmount(&self) -> Result<()> {
-        let _lock = self.layer().dir.exists().then(|| self.exclusively()).transpose()?;
+        let _lock = self.home().exists().then(|| self.exclusively()).transpose()?;
         let in_use = |error: Error| error.hint("leave the view, and end what runs in it");
         if self.is_attached() {
             self.detach(self.server().is_none()).map_err(in_use)?;

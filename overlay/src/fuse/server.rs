@@ -62,6 +62,8 @@ fn serve(mount: &Mount) -> Result<()> {
     let _ = connection.set(Connection { notifier: session.notifier(), linger });
     let mount = mount.clone();
     std::thread::Builder::new().spawn(move || end_on(signals, &mount))?;
+    // Standard input is the lock on the mount point's directory.
+    rustix::fs::flock(std::io::stdin(), rustix::fs::FlockOperation::Unlock)?;
     let _ = writeln!(std::io::stdout(), "{READY}");
     let served = session.run();
     std::mem::forget(ENDING.lock());
