@@ -1,5 +1,6 @@
 """Each of iop-agent's commands, on a small repository and on any others."""
 
+import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -11,15 +12,14 @@ def generate(name: str, files: int, each_directory: int = 100) -> Path:
     """A repository of small, different files. It is kept for the next run."""
     tree = ROOT / name
     if not (tree / ".git" / "index").exists():
+        sh(f"rm -rf {tree}; git init -q -b main {tree}")
+        stream = ["commit refs/heads/main\ncommitter bench <bench@example.com> 0 +0000\ndata 0\n"]
         for number in range(files):
-            file = tree / f"d{number // each_directory}" / f"f{number}"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(f"file {number}\n" * 20)
-        sh(
-            "git init -q; git -c core.bigFileThreshold=1 add .; git -c gc.auto=0 commit -qm files",
-            tree,
-        )
-        sh("git gc -q; sleep 1; git status", tree)
+            path, text = f"d{number // each_directory}/f{number}", f"file {number}\n" * 20
+            stream.append(f"M 644 inline {path}\ndata {len(text)}\n{text}")
+        fast_import = ["git", "fast-import", "--quiet"]
+        subprocess.run(fast_import, cwd=tree, input="".join(stream), text=True, check=True)
+        sh("git -c checkout.workers=0 reset -q --hard; sleep 1; git status", tree)
     return tree
 
 
