@@ -205,6 +205,8 @@ pub struct Task {
     pub resolutions: u32,
     /// Whether the command of its present state was ever started.
     pub started: bool,
+    /// While `checking`: the boot in which its worker wrote. A power cut may have cut those writes.
+    pub boot: Option<String>,
     pub resolution: Option<Resolution>,
     /// The last failure, for whoever works on it next.
     pub feedback: Option<String>,
@@ -242,6 +244,7 @@ impl Task {
             failures: 0,
             resolutions: 0,
             started: false,
+            boot: None,
             resolution: None,
             feedback: None,
             revisions: Vec::new(),
@@ -269,6 +272,7 @@ impl Task {
 
     pub fn enter(&mut self, state: State) {
         (self.state, self.since, self.started, self.blocker) = (state, now(), false, None);
+        self.boot = None;
     }
 
     /// The state in which its work gets done.

@@ -251,3 +251,17 @@ fn by_default_no_dot_directory_leads_to_a_view() {
         assert!(project.has("a") && !view.exists());
     }
 }
+
+#[test]
+fn work_that_was_not_frozen_before_a_restart_does_not_land_unseen() {
+    let selfcheck = "selfcheck = 'touch $ROOT/checking; test -e $ROOT/go || sleep 100'";
+    let project = Project::new(&[("iop.toml", selfcheck)]);
+    project.sh("iop-agent run -t 'touch a' & until test -e $ROOT/checking; do sleep 0.02; done
+        kill $!; wait; touch $ROOT/go; echo another > $ROOT/boot");
+    let script =
+        "mount --bind $ROOT/boot /proc/sys/kernel/random/boot_id && iop-agent run --unmount";
+    let mut unshare = project.command("unshare");
+    crate::project::Ran::of(unshare.args(["-Urm", "sh", "-c", script])).exits(1).says("restarted");
+    assert!(!project.has("a"));
+    project.sh("iop-agent task submit t1; iop-agent integrate; test -e a");
+}

@@ -11,6 +11,11 @@ use crate::ledger::Survive;
 use crate::task::{Blocker, BlockerKind, Resolution, Role, State, Task, some_of};
 use crate::workspace::Workspace;
 
+/// Names this start of the machine.
+fn boot() -> Option<String> {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
+}
+
 impl Workspace {
     /// Runs a task's commands until it is queued or blocked, needs a person, or is stopped. The
     /// caller holds its claim.
@@ -112,13 +117,24 @@ impl Workspace {
         let ran = job.run(self, &script)?;
         self.conclude(&task, &ran, |task| {
             match ran.failure(BlockerKind::Worker, &role.to_string()) {
-                None => task.enter(State::Checking),
+                None => {
+                    task.enter(State::Checking);
+                    task.boot = boot();
+                }
                 Some(blocker) => task.fail(blocker),
             }
         })
     }
 
     fn check(&self, task: Task, view: &View, snapshot: &Snapshot) -> Result<Task> {
+        if task.boot.is_some() && task.boot != boot() {
+            let summary =
+                "the machine restarted before its work was frozen, so some may be missing";
+            return self.update(task.id(), Survive::Crash, |task, _| {
+                task.fail(Blocker::new(BlockerKind::Worker, summary));
+                Ok(())
+            });
+        }
         if let Some(script) = &task.spec.selfcheck {
             let ran = self.job(&task, Role::Selfcheck, view, snapshot)?.run(self, script)?;
             if let Some(blocker) = ran.failure(BlockerKind::Selfcheck, "selfcheck") {
