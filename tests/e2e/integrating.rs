@@ -233,8 +233,13 @@ fn kill_in_mid_landing() -> Project {
         let project = Project::new(&[]);
         project.sh("for i in $(seq 1000 1999); do echo old > f$i; done");
         queue(&project, "big", "for f in f*; do echo new > $f; done");
-        let mut integrator =
-            project.command(BINARY).arg("integrate").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut integrator = project
+            .command(BINARY)
+            .arg("integrate")
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         while project.read("f1000") == "old\n" && integrator.try_wait().unwrap().is_none() {}
         integrator.kill().unwrap();
         integrator.wait().unwrap();

@@ -265,3 +265,16 @@ fn work_that_was_not_frozen_before_a_restart_does_not_land_unseen() {
     assert!(!project.has("a"));
     project.sh("iop-agent task submit t1; iop-agent integrate; test -e a");
 }
+
+#[test]
+fn an_iop_agent_inside_a_task_leaves_other_tasks_their_tmpdir() {
+    let project = Project::new(&[]);
+    project.iop(&["task", "new", "a", "b"]).exits(0);
+    let tmpdir = std::path::PathBuf::from(project.exec("a", "printf $TMPDIR").exits(0).stdout);
+    let nested = "git init -q $ROOT/inner; unset TMPDIR; export IOP_STATE_DIR=$ROOT/inner-state
+        iop-agent -C $ROOT/inner run -t 'touch made'";
+    project.exec("b", nested).exits(0);
+    assert!(tmpdir.exists() && project.root.join("inner/made").exists());
+    project.iop(&["task", "discard", "a"]).exits(0);
+    assert!(!tmpdir.parent().unwrap().is_symlink());
+}

@@ -71,6 +71,7 @@ fn an_edit_during_verify_is_drift_only_on_the_same_path() {
         let mut integrate = integrate
             .args(["integrate", "--verify", verify])
             .stdout(Stdio::null())
+            .stderr(Stdio::null())
             .spawn()
             .unwrap();
         eventually("verify starts", || project.root.join("started").exists());

@@ -26,6 +26,7 @@ use crate::{Error, Result};
 
 pub use choose::{Choice, choose, choose_with};
 pub use namespace::release;
+pub(crate) use scratch::unlink as unlink_scratch;
 pub use siblings::link_siblings;
 pub use supervisor::helper;
 

@@ -48,14 +48,19 @@ fn private_directory() -> io::Result<PathBuf> {
     if private { Ok(path) } else { Err(ErrorKind::PermissionDenied.into()) }
 }
 
-/// Removes the links of tasks that are gone. Inside a task, others are hidden and only seem so.
+/// Removes the link to a scratch directory that is being deleted.
+pub fn unlink(scratch: &Path) {
+    let _ = private_directory().and_then(|links| fs::remove_file(links.join(key(scratch))));
+}
+
+/// Removes the links into state that is gone. A missing scratch directory is no sign of that: this
+/// may be running inside a task, where those of other tasks are hidden.
 fn sweep(links: &Path) {
-    if std::env::temp_dir().starts_with(links) {
-        return;
-    }
-    for entry in fs::read_dir(links).into_iter().flatten().flatten() {
-        if matches!(entry.path().try_exists(), Ok(false)) {
-            let _ = fs::remove_file(entry.path());
+    for link in fs::read_dir(links).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let Ok(target) = fs::read_link(&link) else { continue };
+        let state = target.ancestors().nth(2).map(|state| links.join(state));
+        if state.is_some_and(|state| matches!(state.try_exists(), Ok(false))) {
+            let _ = fs::remove_file(link);
         }
     }
 }

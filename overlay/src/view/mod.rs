@@ -201,6 +201,7 @@ impl View {
         self.unmount()?;
         checkout::forget_worktree(self)?;
         let _removing = remains::keep_sweeps_away(&self.state)?;
+        guard::unlink_scratch(&self.scratch());
         // The record goes first: half a view must never pass for a task's deletions.
         let _ = fs::remove_file(self.dir().join(RECORD));
         [self.dir(), self.layer().dir, self.scratch()].iter().try_for_each(|dir| remove_tree(dir))
