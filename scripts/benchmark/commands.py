@@ -4,7 +4,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from .measure import ROOT, Table, sh
+from .measure import ROOT, Table, sh, warm
 from .tools import Iop, Native
 
 
@@ -34,7 +34,7 @@ def measure(table: Table, workspace: Path) -> None:
     def time(row: str, arguments: str) -> None:
         table.time(row, column, partial(tool.iop, arguments))
 
-    sh("sync; tar -cf - . | cat >/dev/null", workspace)
+    warm(workspace)
     table.time("`cp -a`, to compare", column, partial(copy.make_one, copy.home / "copy"))
     copy.close()
     time("`task new`, first pin", "task new --defer a")

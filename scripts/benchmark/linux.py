@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from .measure import ROOT, Table, memory, sh
+from .measure import ROOT, Table, memory, sh, warm
 from .tools import Iop, Native, SandfsLive, Tool
 
 TREE = ROOT / "linux"
@@ -57,15 +57,11 @@ def reset() -> str:
     )
 
 
-def warm() -> None:
-    sh("sync; tar -cf - . | cat >/dev/null", TREE)
-
-
 def rows(table: Table, wanted: Collection[type[Tool]]) -> None:
     prepare()
     for kind in (kind for kind in wanted if kind is not SandfsLive):
         tool = kind(TREE)
-        warm()
+        warm(TREE)
         if kind is Native:
             tool.make(1)
         else:
@@ -93,7 +89,7 @@ def collect(output: list[str], tool: Tool, view: Path, script: str) -> None:
 
 
 def views(table: Table, tool: Tool) -> None:
-    warm()
+    warm(TREE)
     before = tool.disk()
     table.time("8 views, store warm", tool.name, partial(tool.make, 8))
     table.add("disk for each further view, KiB", tool.name, (tool.disk() - before) / 8)
@@ -130,7 +126,7 @@ def job(table: Table, wanted: Collection[type[Tool]]) -> None:
     for kind in (kind for kind in wanted if kind is not Native):
         tool = kind(TREE)
         for row in ["first use", "whole job"] if kind is Iop else ["whole job"]:
-            warm()
+            warm(TREE)
             table.time(row, tool.name, partial(whole_job, tool, tasks))
             table.same("job", tool.name, reset())
         tool.close()

@@ -21,6 +21,11 @@ def sh(script: str, cwd: Path = ROOT, prefix: Sequence[str] = ()) -> str:
     return done.stdout
 
 
+def warm(tree: Path) -> None:
+    """Reads a tree twice, since a page that was read once is the first to leave the cache."""
+    sh("sync; for pass in 1 2; do tar -cf - . | cat >/dev/null; done", tree)
+
+
 def memory(pid: int, kind: str) -> float:
     """One line of a process's status, in MiB."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()

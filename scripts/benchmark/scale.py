@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from .commands import generate
-from .measure import ROOT, Table, memory, processes, sh
+from .measure import ROOT, Table, memory, processes, sh, warm
 from .tools import Iop, Native
 
 
@@ -40,7 +40,7 @@ def scale(table: Table) -> None:
 
 def files(table: Table, column: str, factor: int) -> None:
     tool = Iop(generate(f"{80 * factor}k", 80_000 * factor))
-    sh("tar -cf - . | cat >/dev/null", tool.workspace)
+    warm(tool.workspace)
     watched(table, "80,000 files: first pin", column, tool, ["task", "new", "--defer", "a"])
     table.time("80,000 files: later pin", column, partial(tool.iop, "task new --defer b"))
     tool.iop("task discard a; iop-agent task discard b")
@@ -114,11 +114,12 @@ def large(table: Table) -> None:
             head -c 2G /dev/urandom > huge""",
             workspace,
         )
-    sh("sync; cat out/* >/dev/null", workspace)
+    warm(workspace)
     copy, tool = Native(workspace), Iop(workspace)
     table.time("`cp -a`", "", partial(copy.make_one, copy.home / "copy"))
     table.time("then `sync`", "", partial(sh, "sync"))
     copy.close()
+    warm(workspace)
     table.time("first pin, synced", "", partial(tool.make, 1))
     sh("head -c 100M /dev/urandom > out/large-aa; sync", workspace)
     table.time("pin after 100 MiB was rebuilt", "", partial(tool.make, 1))
