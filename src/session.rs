@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use iop_integrator::flow::prompt::Templates;
-use iop_integrator::queue::Settled;
+use iop_integrator::prompt::Templates;
+use iop_integrator::workspace::Settled;
 use iop_integrator::workspace::{Mode, Preferences};
 use iop_integrator::{Task, Workspace};
 use iop_overlay::{Context, Error, Result, Scope, pin};

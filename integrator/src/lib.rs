@@ -4,6 +4,7 @@
 pub mod branch;
 pub mod flow;
 pub mod gc;
+pub mod history;
 pub mod land;
 pub mod ledger;
 pub mod lock;
@@ -12,7 +13,9 @@ pub mod next;
 pub mod operations;
 pub mod patch;
 pub mod paths;
+pub mod prompt;
 pub mod queue;
+pub mod role;
 pub mod shard;
 pub mod spec;
 pub mod task;

@@ -142,12 +142,12 @@ impl Situation {
             _ if task.resolution.is_some() => Action::new(
                 Role::Resolver,
                 format!("task submit {id}"),
-                "settle it in its view first",
+                format!("first settle it in its view, at `task path {id}`"),
             ),
             _ => Action::new(
                 Role::Worker,
                 format!("task submit {id}"),
-                "do the work in its view first",
+                format!("first do the work in its view, at `task path {id}`"),
             ),
         })
     }

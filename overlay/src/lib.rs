@@ -2,7 +2,7 @@
 #![deny(unsafe_code)]
 
 pub mod change_set;
-mod checkout;
+pub mod disk;
 pub mod durable;
 mod error;
 pub mod freeze;

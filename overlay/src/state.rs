@@ -88,10 +88,11 @@ impl State {
     fn annex(&self) -> Option<PathBuf> {
         let is_hidden =
             |path: &Path| path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_usual = self.dir.parent()? == Self::home().ok()?;
         let chosen = std::env::var_os("IOP_STATE_DIR").is_some_and(|it| !it.is_empty());
         let annex =
             std::env::home_dir()?.canonicalize().ok()?.join(ANNEX).join(self.dir.file_name()?);
-        (!chosen && is_hidden(&self.dir) && !is_hidden(&annex)).then_some(annex)
+        (!chosen && is_usual && is_hidden(&self.dir) && !is_hidden(&annex)).then_some(annex)
     }
 
     fn workplace(&self, part: &str) -> PathBuf {

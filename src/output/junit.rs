@@ -3,7 +3,7 @@
 use std::io;
 
 use iop_integrator::Workspace;
-use iop_integrator::flow::role::tail;
+use iop_integrator::role::tail;
 use iop_integrator::task::State;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};

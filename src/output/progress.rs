@@ -19,6 +19,8 @@ use serde_json::json;
 
 use super::{count, plain, rows, to_stderr};
 
+/// Beyond this many lines, a blocked task waits for the summary to be shown.
+const LIVE_LINES: usize = 20;
 const REDRAW: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -153,12 +155,12 @@ impl Reporter {
             to_stderr(format!("{id}: {}  {}", task.state, rows::outcome(task)).trim_end());
         } else if at_work {
             shown.spinners.insert(id.into(), self.spinner(task));
-        } else if task.state == State::Blocked {
-            self.say(format!(
-                "  {id}  {} {}",
-                rows::state(task.state).for_stderr(),
-                rows::outcome(task)
-            ));
+        } else if task.state == State::Blocked && shown.spinners.len() < LIVE_LINES {
+            let (state, outcome) = (rows::state(task.state).for_stderr(), rows::outcome(task));
+            let look = ProgressStyle::with_template("  {wide_msg}").expect("valid");
+            let line = self.bars.add(ProgressBar::new_spinner().with_style(look));
+            line.set_message(format!("{id}  {state} {outcome}"));
+            shown.spinners.insert(id.into(), line);
         }
     }
 

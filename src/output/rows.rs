@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use console::{StyledObject, style};
-use iop_integrator::flow::role::tail;
 use iop_integrator::next::{Action, Situation};
 use iop_integrator::patch::Totals;
+use iop_integrator::role::tail;
 use iop_integrator::task::{Resolution, State, now, some_of};
 use iop_integrator::{Task, Workspace};
 

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use iop_overlay::freeze;
 use iop_overlay::freeze::Frozen;
-use iop_overlay::git::{self, Repository};
+use iop_overlay::git::Repository;
 use iop_overlay::{RepoPath, Snapshot, State, View};
 
 use crate::project::{Project, source};
@@ -256,7 +257,11 @@ fn a_submodule_that_points_elsewhere_is_named() {
         let path = project.task(&format!("t{number}"));
         project.sh_in(&path, script);
         let (view, snapshot, frozen) = frozen(&path);
-        assert_eq!(names(git::moved_submodules(&view, &snapshot, &frozen)), expected, "{script}");
+        assert_eq!(
+            names(freeze::moved_submodules(&view, &snapshot, &frozen)),
+            expected,
+            "{script}"
+        );
     }
 }
 
@@ -403,7 +408,7 @@ fn taking_dirty_paths_back_to_the_real_head_is_noticed() {
     let reverted = |script| {
         project.sh_in(&path, script);
         let (view, snapshot, frozen) = frozen(&path);
-        names(git::reverted(&view, &snapshot, &frozen))
+        names(freeze::reverted(&view, &snapshot, &frozen))
     };
     assert_eq!(reverted("echo t >>a; echo t >new/file; rm d/b .gitignore"), [""; 0]);
     let all = ["a", "d.x", "d/b", "d/e/c", "link", "new/file", "o/f"];
@@ -418,7 +423,7 @@ fn commits_and_stashes_are_kept_in_a_bundle_that_the_workspace_can_fetch() {
     let save = |script| {
         project.sh_in(&path, script);
         let (view, snapshot, frozen) = frozen(&path);
-        git::save_commits(&view, &snapshot, &frozen, &project.root.join("kept")).unwrap()
+        freeze::save_commits(&view, &snapshot, &frozen, &project.root.join("kept")).unwrap()
     };
     assert_eq!(save("echo t >>a; git status; git switch -qc side"), [] as [PathBuf; 0]);
     let bundles =

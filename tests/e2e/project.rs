@@ -156,7 +156,7 @@ impl Drop for Project {
             let _ = Command::new("fusermount3").arg("-uz").arg(&point).output();
             let _ = fs::remove_dir(point);
         }
-        let _ = iop_overlay::view::remove_tree(&self.root);
+        let _ = iop_overlay::disk::remove_tree(&self.root);
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use iop_overlay::{Error, Result, Snapshot, View};
 
-use super::role::{End, Ran, setup_name};
 use crate::ledger::Survive;
+use crate::role::{End, Ran, setup_name};
 use crate::task::{Blocker, BlockerKind, Resolution, Role, State, Task, some_of};
 use crate::workspace::Workspace;
 

@@ -1,7 +1,7 @@
 //! The gate between a view and the queue: freeze a revision, and see that it keeps to its scope.
 
 use iop_overlay::scope::Access;
-use iop_overlay::{ChangeSet, Kind, Operation, RepoPath, Result, View, git, path};
+use iop_overlay::{ChangeSet, Kind, Operation, RepoPath, Result, View, freeze, path};
 
 use super::Changes;
 use super::views::pin_of;
@@ -104,7 +104,7 @@ impl Workspace {
         };
         let reverted = waivable(
             "undoes your uncommitted edits to",
-            git::reverted(view, snapshot, frozen)?,
+            freeze::reverted(view, snapshot, frozen)?,
             format!(
                 "If that is meant, run `iop-agent integrate retry {id}`. If not, restore them in \
                  the view and run `iop-agent task submit {id}`."
@@ -112,7 +112,7 @@ impl Workspace {
         );
         let moved = waivable(
             "moves the submodule pointer of",
-            git::moved_submodules(view, snapshot, frozen)?,
+            freeze::moved_submodules(view, snapshot, frozen)?,
             format!(
                 "Only files land, never a commit or a pointer. `iop-agent integrate retry {id}` \
                  lands the submodule's files as an uncommitted diff and leaves its pointer. To move \

@@ -4,10 +4,8 @@ mod advance;
 mod changes;
 mod dispatch;
 mod gate;
-pub mod prompt;
 mod retire;
 mod review;
-pub mod role;
 mod sync;
 mod views;
 

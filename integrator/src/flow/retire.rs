@@ -3,7 +3,7 @@
 use std::fs;
 
 use iop_overlay::path;
-use iop_overlay::{Context, Error, Operation, Result, View, git};
+use iop_overlay::{Context, Error, Operation, Result, View, freeze};
 
 use super::Changes;
 use crate::ledger::Survive;
@@ -23,7 +23,7 @@ impl Workspace {
     /// ignored files that lie outside ignored directories.
     pub fn keep_evidence(&self, task: &Task, view: &View, changes: &Changes) -> Result<()> {
         let dir = self.task_dir(task.id());
-        git::save_commits(view, &changes.snapshot, &changes.frozen, &dir)?;
+        freeze::save_commits(view, &changes.snapshot, &changes.frozen, &dir)?;
         for left_out in &changes.frozen.left_out {
             let source = path::under(&view.root(), &left_out.path);
             if source.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() > 0) {

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use iop_overlay::view::Backing;
-use iop_overlay::{Error, Operation, Result, Snapshot, View, git};
+use iop_overlay::{Error, Operation, Result, Snapshot, View, view};
 
 use super::views::pin_of;
+use crate::history::{History, Sides};
 use crate::ledger::Survive;
-use crate::queue::{History, Sides};
 use crate::spec::{Isolation, Spec};
 use crate::task::{Blocker, Resolution, State, Task, some_of};
 use crate::workspace::Workspace;
@@ -55,7 +55,7 @@ impl Workspace {
         let swapped = (|| {
             synced.carry(&present, &view, &changes.snapshot, &changes.frozen)?;
             synced.apply(&present, &merged.operations, &merged)?;
-            git::keep_as_source(&synced, &present, &merged.operations)?;
+            view::keep_as_source(&synced, &present, &merged.operations)?;
             synced.sync_to_disk()?;
             view.unmount()?;
             let unchanged =

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use iop_overlay::guard::{self, Guard};
 use iop_overlay::view::{Backing, Recipe};
-use iop_overlay::{Error, Result, Snapshot, View, git};
+use iop_overlay::{Error, Result, Snapshot, View, view};
 
 use crate::ledger::Survive;
 use crate::spec::{Isolation, Spec};
@@ -65,10 +65,10 @@ impl Workspace {
                 .map(|()| change_set.operations)
         };
         if let Some(hash) = task.prior_in(view) {
-            git::commit_prior(view, snapshot, &apply(hash)?)?;
+            view::commit_prior(view, snapshot, &apply(hash)?)?;
         }
         if let Some(revision) = task.revision() {
-            git::keep_as_source(view, snapshot, &apply(revision.change_set)?)?;
+            view::keep_as_source(view, snapshot, &apply(revision.change_set)?)?;
         }
         if task.prior.is_some() || task.revision().is_some() { view.sync_to_disk() } else { Ok(()) }
     }

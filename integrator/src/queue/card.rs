@@ -5,8 +5,8 @@ use iop_overlay::{ChangeSet, Contents, Error, Operation, Result, Snapshot};
 use serde::Serialize;
 
 use super::drift::{self, Heads};
-use super::sides::Merged;
-use super::{History, Sides};
+use crate::history::Merged;
+use crate::history::{History, Sides};
 use crate::spec::Drift;
 use crate::task::{Blocker, BlockerKind, Revision, Task, display_as_stored};
 use crate::workspace::Workspace;

@@ -8,10 +8,11 @@ use std::thread::ScopedJoinHandle;
 use iop_overlay::scope::Access;
 use iop_overlay::{Error, Hash, Operation, Result, Snapshot, View};
 
+use super::Card;
 use super::card::revision_of;
 use super::flights::Flights;
 use super::verify::{CANDIDATE, Verified};
-use super::{Card, History};
+use crate::history::History;
 use crate::ledger::Survive;
 use crate::lock::Lock;
 use crate::spec::Drift;

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
-use iop_overlay::git::{Head, Repository};
+use iop_overlay::git::Repository;
 use iop_overlay::path::{below, printable, split};
 use iop_overlay::snapshot::Entry;
+use iop_overlay::snapshot::Head;
 use iop_overlay::{Operation, RepoPath, Result, Snapshot};
 
-use super::History;
+use crate::history::History;
 use crate::land::{self, Obstacle, ObstacleKind};
 use crate::operations;
 use crate::task::{Blocker, BlockerKind};

@@ -13,10 +13,11 @@ use std::time::Duration;
 
 use iop_overlay::{Error, Hash, Result, Snapshot};
 
+use super::Card;
 use super::card::revision_of;
-use super::sides::Merged;
 use super::verify::{Candidate, Verified, fingerprint};
-use super::{Card, History, Sides};
+use crate::history::Merged;
+use crate::history::{History, Sides};
 use crate::operations;
 use crate::spec::Check;
 use crate::task::{Pin, Task};

@@ -5,14 +5,9 @@ mod control;
 mod drain;
 mod drift;
 mod flights;
-mod history;
-mod settle;
-mod sides;
+mod landing;
 mod undo;
 mod verify;
 
 pub use card::{Card, Reversibility, Verdict};
 pub use drain::{Drained, Integrator};
-pub(crate) use history::History;
-pub use settle::Settled;
-pub(crate) use sides::Sides;

@@ -4,7 +4,8 @@ use iop_overlay::{Error, Result};
 
 use super::drain::Fate;
 use super::flights::Flights;
-use super::{Card, History, Integrator};
+use super::{Card, Integrator};
+use crate::history::History;
 use crate::operations::inverse;
 use crate::task::{Blocker, Pin, State};
 

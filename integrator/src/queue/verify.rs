@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use iop_overlay::guard::Guard;
 use iop_overlay::{Context, Hash, Operation, Result, Snapshot, View};
 
-use super::sides::Merged;
-use crate::flow::role::{End, Job, setup_name};
+use crate::history::Merged;
 use crate::ledger::{Receipt, Survive};
+use crate::role::{End, Job, setup_name};
 use crate::spec::{Check, Isolation, Spec};
 use crate::task::{Blocker, BlockerKind, Pin, Role, Task};
 use crate::workspace::Workspace;

@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 use iop_overlay::scope::Access;
 use iop_overlay::{Error, Operation, RepoPath, Result, Scope, path};
 
-use crate::queue::History;
+use crate::history::History;
 
 /// Refuses a path outside the repositories that may be written.
 pub fn in_scope(scope: &Scope, operations: &[Operation]) -> Result<()> {

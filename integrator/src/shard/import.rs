@@ -8,9 +8,9 @@ use iop_overlay::{ChangeSet, Context, Error, Hash, Result, Snapshot, durable, gc
 
 use super::prior::{Foundation, Part, ancestors};
 use super::{Delivery, Export, fit};
+use crate::history::History;
 use crate::ledger::{Rows, Survive};
 use crate::patch::Totals;
-use crate::queue::History;
 use crate::spec::Spec;
 use crate::task::{Pin, Prior, Revision, State, Task};
 use crate::workspace::{Locked, Workspace};

@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::Bytes;
 use iop_overlay::{ChangeSet, Contents, Error, Hash, Result};
 
-use crate::queue::{History, Sides};
+use crate::history::{History, Sides};
 use crate::task::{Blocker, BlockerKind, Pin, some_of};
 use crate::workspace::Workspace;
 

@@ -1,6 +1,8 @@
 //! Freezing: from what a view holds to a change set. It reads the view as a directory, so it is
 //! the same for every backing, and looks only at paths that were touched.
 
+mod carry;
+mod commits;
 mod source;
 
 use std::collections::{BTreeMap, HashMap};
@@ -18,6 +20,7 @@ use crate::snapshot::LeftOut;
 use crate::stat::Stat;
 use crate::store::Blob;
 use crate::{ChangeSet, Context, Error, Hash, Kind, Operation, Result, Snapshot, Version, View};
+pub use commits::{moved_submodules, reverted, save_commits};
 use source::{Directories, Verdict};
 
 /// A view's source changes at one moment.

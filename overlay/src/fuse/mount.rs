@@ -129,7 +129,10 @@ impl Mount {
     /// Unmounts the view and waits for its server to end. A view in use is refused.
     pub fn unmount(&self) -> Result<()> {
         let _lock = self.home().exists().then(|| self.exclusively()).transpose()?;
-        let in_use = |error: Error| error.hint("leave the view, and end what runs in it");
+        let in_use = |error: Error| {
+            Error::new(format!("the view is in use: {error}"))
+                .hint("leave the view in every shell and editor, and end what runs in it")
+        };
         if self.is_attached() {
             self.detach(self.server().is_none()).map_err(in_use)?;
         }

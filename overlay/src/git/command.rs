@@ -6,9 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use bstr::{BString, ByteSlice};
-use serde::{Deserialize, Serialize};
 
 use crate::guard::GIT_VARIABLES;
+use crate::snapshot::Installed;
 use crate::{Context, Error, Result};
 
 /// Earlier ones trust a monitor about submodules, or mishandle its directory entries.
@@ -33,14 +33,6 @@ pub fn run(dir: &Path, arguments: &[&dyn AsRef<OsStr>], input: &[u8]) -> Result<
         return Err(Error::new(format!("git {verb} failed in {}: {cause}", dir.display())));
     }
     Ok(output.stdout.into())
-}
-
-/// The git on `PATH`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Installed {
-    /// The program's inode and ctime.
-    file: (u64, i64),
-    pub can_monitor: bool,
 }
 
 impl Installed {

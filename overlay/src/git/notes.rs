@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use super::Pinned;
+use crate::snapshot::Pinned;
 use crate::{Context, Error, Result, Snapshot};
 
 /// The name carries the format.
@@ -19,10 +19,10 @@ pub struct Notes {
     /// What the synthetic commit needs in the git directory: loose objects and LFS files.
     pub objects: Vec<BString>,
     /// The paths that the synthetic commit changes, with what the real HEAD has there.
-    pub(super) dirty: BTreeMap<BString, Option<Stored>>,
-    pub(super) gitlinks: Vec<(Vec<u8>, Vec<u8>)>,
+    pub(crate) dirty: BTreeMap<BString, Option<Stored>>,
+    pub(crate) gitlinks: Vec<(Vec<u8>, Vec<u8>)>,
     /// The files that had to be read, by the hash of all that decides their id.
-    pub(super) hashed: BTreeMap<[u8; 32], Hashed>,
+    pub(crate) hashed: BTreeMap<[u8; 32], Hashed>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

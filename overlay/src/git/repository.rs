@@ -11,23 +11,24 @@ use gix::index::entry::Flags;
 use gix::sec::Permission;
 use rustix::fs::CWD;
 
-use super::{Head, Rules, reftable};
+use super::{Rules, reftable};
 use crate::path::{self, as_bytes};
+use crate::snapshot::Head;
 use crate::stat::Stat;
 use crate::{Context, Result};
 
 /// In a view's `info/exclude`, the line before one that only keeps `git status` quiet.
-pub(super) const NESTED: &str = "# iop-agent: a nested repository";
+pub(crate) const NESTED: &str = "# iop-agent: a nested repository";
 
 /// A git work tree: of the workspace, or of a view.
 pub struct Repository {
     git: gix::ThreadSafeRepository,
-    pub(super) work_tree: PathBuf,
-    pub(super) reftable: bool,
+    pub(crate) work_tree: PathBuf,
+    pub(crate) reftable: bool,
     index: OnceLock<Result<Index>>,
 }
 
-pub(super) struct Index {
+pub(crate) struct Index {
     pub state: gix::index::State,
     /// Of the file, from before it was read.
     pub stat: Stat,
@@ -43,7 +44,7 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.entries.as_ref().is_some_and(Range::is_empty)
     }
 }
@@ -69,13 +70,13 @@ impl Repository {
     }
 
     /// Its own git directory, and the one that it shares with its linked worktrees.
-    pub(super) fn dirs(&self) -> Result<(PathBuf, PathBuf)> {
+    pub(crate) fn dirs(&self) -> Result<(PathBuf, PathBuf)> {
         let (git, resolve) = (self.local(), |dir: &Path| dir.canonicalize().at("resolve", dir));
         Ok((resolve(git.git_dir())?, resolve(git.common_dir())?))
     }
 
     /// The text of `core.excludesFile`, if there is such a file.
-    pub(super) fn user_excludes(&self) -> Option<Vec<u8>> {
+    pub(crate) fn user_excludes(&self) -> Option<Vec<u8>> {
         let git = self.local();
         let default = || gix::path::env::xdg_config("ignore", &mut |name| std::env::var_os(name));
         let config = git.config_snapshot();
@@ -87,7 +88,7 @@ impl Repository {
     }
 
     /// The text of a file in `info/`, or none.
-    pub(super) fn info(&self, name: &str) -> Vec<u8> {
+    pub(crate) fn info(&self, name: &str) -> Vec<u8> {
         fs::read(self.local().common_dir().join("info").join(name)).unwrap_or_default()
     }
 
@@ -97,7 +98,7 @@ impl Repository {
         Rules::default().with(root, &self.user_excludes().unwrap_or_default()).with(root, &exclude)
     }
 
-    pub(super) fn index(&self) -> Result<&Index> {
+    pub(crate) fn index(&self) -> Result<&Index> {
         let path = self.git.git_dir().join("index");
         let read = || -> Result<Index> {
             let (git, stat) = (self.local(), Stat::at(CWD, as_bytes(&path)).unwrap_or_default());
@@ -137,7 +138,7 @@ impl Repository {
     }
 
     /// The full name of the branch, and the commit.
-    pub(super) fn head_ref(&self) -> Result<(Option<gix::refs::FullName>, Option<ObjectId>)> {
+    pub(crate) fn head_ref(&self) -> Result<(Option<gix::refs::FullName>, Option<ObjectId>)> {
         if self.reftable {
             return reftable::head(&self.work_tree);
         }
@@ -179,7 +180,7 @@ impl Repository {
 }
 
 impl Head {
-    pub(super) fn of((name, commit): &(Option<gix::refs::FullName>, Option<ObjectId>)) -> Self {
+    pub(crate) fn of((name, commit): &(Option<gix::refs::FullName>, Option<ObjectId>)) -> Self {
         let branch = name.as_ref().map(|name| name.shorten().to_string());
         Self { branch, commit: commit.map(|id| id.to_string()) }
     }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod contents;
+pub(crate) mod metadata;
 mod scan;
 
 use std::path::Path;

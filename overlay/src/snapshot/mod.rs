@@ -7,6 +7,7 @@
 //! Entries are in breadth-first order, so a directory's children are adjacent, sorted by name.
 
 mod build;
+mod repository;
 mod source;
 
 use std::fs::{self, File};
@@ -20,10 +21,12 @@ use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub use build::Node;
+pub use repository::{Head, Pinned};
+pub(crate) use repository::{Installed, Location};
 
 use crate::stat::{Stat, Xattrs};
 use crate::store::{Blob, Store};
-use crate::{Context, Error, Hash, Result, Scope, State, git, path, sys};
+use crate::{Context, Error, Hash, Result, Scope, State, path, sys};
 
 const MAGIC: [u8; 12] = *b"iop-snapshot";
 const FORMAT: u32 = 1;
@@ -92,7 +95,7 @@ impl std::fmt::Display for LeftOut {
 pub struct About {
     pub scope: Scope,
     /// Every git repository in the tree that is not ignored, declared or not.
-    pub repositories: Vec<git::Pinned>,
+    pub repositories: Vec<Pinned>,
     pub left_out: Vec<LeftOut>,
     /// Tree paths that hold a placeholder for a live, read-only path.
     pub shares: Vec<String>,

@@ -6,14 +6,14 @@
 //! views/NAME/<neighbour>       a symlink for each neighbour of the workspace
 //! ```
 
-mod carry;
-mod remains;
+pub(crate) mod checkout;
 mod sandbox;
-mod write;
+mod stage;
+pub(crate) mod write;
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
@@ -21,13 +21,14 @@ use rustix::fs::{CWD, RenameFlags};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+pub use stage::{commit_prior, keep_as_source};
+
 use crate::fuse::Mount;
 use crate::layer::{Layer, TOUCHED};
-use crate::{
-    Context, Error, Hash, Result, Snapshot, State, checkout, durable, gc, git, guard, path,
-};
+use crate::pin::metadata;
+use crate::{Context, Error, Hash, Result, Snapshot, State, disk, durable, guard, path};
 
-const RECORD: &str = ".iop-view";
+pub(crate) const RECORD: &str = ".iop-view";
 const FORMAT: u32 = 1;
 
 /// What keeps a view apart from the workspace.
@@ -95,7 +96,7 @@ impl View {
         if view.dir().join(RECORD).exists() {
             return Err(Error::new(format!("there is a view {name} already")));
         }
-        let _making = remains::keep_sweeps_away(state)?;
+        let _making = keep_sweeps_away(state)?;
         // Without a record, whatever is there is what an interrupted attempt left.
         if view.dir().exists() {
             view.remove()?;
@@ -114,7 +115,7 @@ impl View {
         match self.record.backing {
             Backing::Overlay => std::thread::scope(|threads| {
                 let written = threads.spawn(write_record);
-                let ready = self.ready().and_then(|()| git::locate(self, snapshot));
+                let ready = self.ready().and_then(|()| metadata::locate(&self.root(), snapshot));
                 ready.and(written.join().expect("it does not panic"))
             }),
             _ => checkout::create(self, snapshot).and_then(|()| write_record()),
@@ -200,11 +201,13 @@ impl View {
     pub fn remove(&self) -> Result<()> {
         self.unmount()?;
         checkout::forget_worktree(self)?;
-        let _removing = remains::keep_sweeps_away(&self.state)?;
+        let _removing = keep_sweeps_away(&self.state)?;
         guard::unlink_scratch(&self.scratch());
         // The record goes first: half a view must never pass for a task's deletions.
         let _ = fs::remove_file(self.dir().join(RECORD));
-        [self.dir(), self.layer().dir, self.scratch()].iter().try_for_each(|dir| remove_tree(dir))
+        [self.dir(), self.layer().dir, self.scratch()]
+            .iter()
+            .try_for_each(|dir| disk::remove_tree(dir))
     }
 
     /// The bytes that it takes on disk.
@@ -213,17 +216,17 @@ impl View {
         files
             .into_iter()
             .chain([self.layer().dir, self.scratch()])
-            .map(|it| gc::disk_use(&it))
+            .map(|it| disk::disk_use(&it))
             .sum()
     }
 
     /// Whether nothing has been written in it for this long.
     pub fn is_idle_for(&self, age: std::time::Duration) -> bool {
         if self.record.backing == Backing::Overlay {
-            return gc::is_older(&self.layer().dir.join("journal"), age);
+            return disk::is_older(&self.layer().dir.join("journal"), age);
         }
         let touched = self.snapshot().and_then(|snapshot| self.touched(&snapshot));
-        let is_old = |real: PathBuf| real.symlink_metadata().is_err() || gc::is_older(&real, age);
+        let is_old = |real: PathBuf| real.symlink_metadata().is_err() || disk::is_older(&real, age);
         touched.is_ok_and(|paths| paths.iter().all(|it| is_old(path::under(&self.root(), it))))
     }
 
@@ -263,25 +266,13 @@ impl View {
         let report = fs::read(root.join(TOUCHED)).at("read the changes in", &root)?;
         let paths = report.split_str("\0").filter(|path| !path.is_empty());
         let mut touched = paths.map(BString::from).collect();
-        git::forget_located(self, snapshot, &mut touched);
+        metadata::forget_located(&root, snapshot, &mut touched);
         Ok(touched)
     }
 }
 
-/// `rm -rf`, also of read-only directories, such as Go's module cache has.
-pub fn remove_tree(dir: &Path) -> Result<()> {
-    fn make_writable(dir: &Path) {
-        let _ = rustix::fs::chmod(dir, rustix::fs::Mode::RWXU);
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        dirs.for_each(|entry| make_writable(&entry.path()));
-    }
-    match fs::remove_dir_all(dir) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            make_writable(dir);
-            fs::remove_dir_all(dir).at("remove", dir)
-        }
-        removed => removed.at("remove", dir),
-    }
+/// Held while a view has no record for a good reason.
+fn keep_sweeps_away(state: &State) -> Result<fs::File> {
+    let dir = state.views();
+    fs::File::open(&dir).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &dir)
 }

@@ -36,7 +36,7 @@ impl View {
             interactive: false,
         };
         if self.record.backing == Backing::Worktree {
-            crate::checkout::admit_worktree(self, snapshot, &mut sandbox)?;
+            super::checkout::admit_worktree(self, snapshot, &mut sandbox)?;
         }
         Ok(sandbox)
     }

@@ -10,7 +10,7 @@ use crate::path::{self, as_path};
 use crate::{Contents, Context, Kind, Operation, Result, Snapshot};
 
 /// Removes whatever is at a path.
-pub(super) fn clear(path: &Path) -> io::Result<()> {
+pub(crate) fn clear(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -20,7 +20,7 @@ pub(super) fn clear(path: &Path) -> io::Result<()> {
 
 impl View {
     /// Makes each name along a tree path a real directory, so that no write follows a symlink out.
-    pub(super) fn make_dirs(&self, tree_path: &[u8]) -> io::Result<PathBuf> {
+    pub(crate) fn make_dirs(&self, tree_path: &[u8]) -> io::Result<PathBuf> {
         let mut dir = self.root();
         for name in path::names(tree_path) {
             dir.push(as_path(name));
@@ -33,7 +33,7 @@ impl View {
     }
 
     /// The real path of a tree path, if nothing but directories lead to it.
-    pub(super) fn reach(&self, tree_path: &[u8]) -> Option<PathBuf> {
+    pub(crate) fn reach(&self, tree_path: &[u8]) -> Option<PathBuf> {
         let (dir, name) = path::split(tree_path);
         let mut real = self.root();
         for name in path::names(dir) {

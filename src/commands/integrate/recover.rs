@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use iop_integrator::land::{Choice, ItemState, Outcome};
-use iop_integrator::queue::Settled;
+use iop_integrator::workspace::Settled;
 use iop_overlay::{Error, RepoPath, Result};
 use serde_json::json;
 

@@ -1,5 +1,7 @@
 //! Deleting what is in the state and that nothing refers to. The caller holds the workspace lock.
 
+mod remains;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, DirEntry, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -9,8 +11,8 @@ use std::time::Duration;
 use rustix::fs::FallocateFlags;
 use serde::Serialize;
 
+use crate::disk::{disk_use, entries, is_older, remove_tree};
 use crate::layer::Layer;
-use crate::view::remove_tree;
 use crate::{Context, Hash, Result, Snapshot, State, View};
 
 /// What is newer than this may be in the making.
@@ -29,25 +31,8 @@ pub struct Freed {
     pub bytes: u64,
 }
 
-fn entries(dir: &Path) -> Result<Vec<DirEntry>> {
-    Ok(fs::read_dir(dir).at("list", dir)?.flatten().collect())
-}
-
 fn hash_named(entry: &DirEntry) -> Option<Hash> {
     entry.file_name().to_str()?.parse().ok()
-}
-
-pub(crate) fn is_older(path: &Path, age: Duration) -> bool {
-    let modified = path.symlink_metadata().and_then(|it| it.modified());
-    modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age))
-}
-
-/// The bytes that deleting a file or a directory would free. Do not give it a mounted view.
-pub fn disk_use(path: &Path) -> u64 {
-    let Ok(metadata) = path.symlink_metadata() else { return 0 };
-    let below = if metadata.is_dir() { entries(path).unwrap_or_default() } else { Vec::new() };
-    let own = if metadata.is_dir() || metadata.nlink() == 1 { metadata.blocks() * 512 } else { 0 };
-    own + below.iter().map(|entry| disk_use(&entry.path())).sum::<u64>()
 }
 
 /// The bytes that a workspace's whole state takes.

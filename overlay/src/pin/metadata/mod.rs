@@ -1,20 +1,30 @@
 //! A repository's private git directory: a copy that stands alone, wherever the real one is.
 
+mod commit;
+mod config;
+mod index;
+mod monitor;
+mod objects;
+mod trees;
+
 use std::fs;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use parking_lot::Mutex;
 
-use super::command::Installed;
-use super::commit::Inputs;
-use super::notes::{NOTES, Notes};
-use super::objects::Made;
-use super::repository::NESTED;
-use super::{Head, Pinned, Repository, config, monitor, reftable};
+use commit::Inputs;
+pub(crate) use index::restat;
+pub(crate) use monitor::{forget_located, locate, without_monitor};
+use objects::Made;
+
+use crate::git::notes::{NOTES, Notes};
+use crate::git::repository::NESTED;
+use crate::git::{Repository, reftable};
 use crate::path::{self, as_path, below};
 use crate::pin::Pin;
 use crate::snapshot::Node;
+use crate::snapshot::{Head, Installed, Pinned};
 use crate::stat::Stat;
 use crate::{Context, Hash, Result};
 

@@ -11,7 +11,8 @@ pub(crate) use stamps::touched;
 pub(crate) use users::refuse_in_use;
 pub(crate) use worktree::{admit_worktree, forget_worktree, is_linked, worktree_moved};
 
-use crate::git::{self, Pinned};
+use crate::pin::metadata;
+use crate::snapshot::Pinned;
 use crate::{Context, Error, Result, Snapshot, View, path};
 use stamps::Stamps;
 
@@ -31,7 +32,7 @@ pub(crate) fn create(view: &View, snapshot: &Snapshot) -> Result<()> {
         let config = read(snapshot, &pinned.private("config"))?;
         let files = [
             ("index", &index(snapshot, pinned, &stamps)?[..]),
-            ("config", git::without_monitor(&config)),
+            ("config", metadata::without_monitor(&config)),
         ];
         for (name, content) in files {
             let tree_path = pinned.private(name);
@@ -51,7 +52,7 @@ pub(crate) fn create(view: &View, snapshot: &Snapshot) -> Result<()> {
 /// The pinned index, with the stat data of the files as they were written.
 fn index(snapshot: &Snapshot, pinned: &Pinned, stamps: &Stamps) -> Result<Vec<u8>> {
     let stat = |path: &[u8]| stamps.get(snapshot.find(&path::join(&pinned.root, path))?);
-    git::restat(&read(snapshot, &pinned.private("index"))?, pinned.ids(), stat)
+    metadata::restat(&read(snapshot, &pinned.private("index"))?, pinned.ids(), stat)
 }
 
 /// The content at a tree path; none if there is no such file.

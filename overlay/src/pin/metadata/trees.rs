@@ -9,8 +9,8 @@ use gix::objs::{Kind, TreeRefIter};
 use rayon::prelude::*;
 
 use super::index::Entry;
-use super::notes::Notes;
 use super::objects::Made;
+use crate::git::notes::Notes;
 use crate::{Result, path};
 
 const DIRECTORY: u32 = 0o040000;

@@ -3,21 +3,22 @@
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use gix::ObjectId;
 use gix::hash::Kind;
 use gix::index::entry::Mode;
 use rustix::fs::CWD;
-use serde::{Deserialize, Serialize};
 use sha1::digest::Digest;
 use sha1::digest::common::hazmat::SerializableState;
 
 use super::trees::Tree;
 use crate::layer::{FSMONITOR, FSMONITOR_TOKEN, Filesystem};
 use crate::path::{self, as_bytes};
+use crate::snapshot::Location;
 use crate::stat::Stat;
-use crate::{Context, Error, Result, Snapshot, View};
+use crate::{Context, Error, Result, Snapshot};
 
 /// Room for the text that ties the untracked cache to one work tree. Git reads up to its NUL.
 const LOCATION: usize = 4200;
@@ -77,14 +78,6 @@ impl Checksum {
             Self::Sha256(it) => bytes.extend(it.chain_update(&bytes[start..]).finalize()),
         }
     }
-}
-
-/// Where an index has room for its work tree's path.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Location {
-    offset: usize,
-    /// The state of the checksum there, so that a view hashes only the rest.
-    checksum: String,
 }
 
 /// The ids by which git tells that ignore files are as the untracked cache saw them.
@@ -172,7 +165,7 @@ fn varint(out: &mut Vec<u8>, value: usize) {
 
 /// Writes a new overlay's path into each index. That also dates the index from now, so git takes
 /// no older entry for racily clean.
-pub fn locate(view: &View, snapshot: &Snapshot) -> Result<()> {
+pub fn locate(root: &Path, snapshot: &Snapshot) -> Result<()> {
     for pinned in &snapshot.about.repositories {
         let tree_path = pinned.private("index");
         let Some((location, index)) = pinned.location.as_ref().zip(snapshot.find(&tree_path))
@@ -182,12 +175,12 @@ pub fn locate(view: &View, snapshot: &Snapshot) -> Result<()> {
         let Some(checksum) = Checksum::resume(&location.checksum) else { continue };
         let bytes = snapshot.read(snapshot.entry(index))?;
         let end = bytes.len() - pinned.ids().len_in_bytes();
-        let work_tree = path::under(&view.root(), &pinned.root);
+        let work_tree = path::under(root, &pinned.root);
         let text = [b"Location ", as_bytes(&work_tree).as_bytes(), b", system Linux"].concat();
         let mut tail = bytes[location.offset..end].to_vec();
         tail.iter_mut().take(LOCATION - 1).zip(&text).for_each(|(byte, new)| *byte = *new);
         checksum.end(&mut tail, 0);
-        let real = path::under(&view.root(), &tree_path);
+        let real = path::under(root, &tree_path);
         let write = |file: std::fs::File| {
             file.write_all_at(&tail[..text.len().min(LOCATION)], location.offset as u64)?;
             file.write_all_at(&tail[end - location.offset..], end as u64)
@@ -199,10 +192,10 @@ pub fn locate(view: &View, snapshot: &Snapshot) -> Result<()> {
 
 /// Takes out of an overlay's touched paths each index that only [`locate`] wrote. Git would have
 /// replaced the file.
-pub fn forget_located(view: &View, snapshot: &Snapshot, touched: &mut Vec<BString>) {
+pub fn forget_located(root: &Path, snapshot: &Snapshot, touched: &mut Vec<BString>) {
     for pinned in snapshot.about.repositories.iter().filter(|it| it.location.is_some()) {
         let tree_path = pinned.private("index");
-        let stat = Stat::at(CWD, as_bytes(&path::under(&view.root(), &tree_path)));
+        let stat = Stat::at(CWD, as_bytes(&path::under(root, &tree_path)));
         if stat.is_ok_and(|stat| Some(Filesystem::id_of(stat.inode)) == snapshot.find(&tree_path))
             && let Ok(position) = touched.binary_search(&tree_path)
         {

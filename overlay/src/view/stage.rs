@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
-use super::{Notes, run};
+use crate::git::{Notes, run};
 use crate::path::{self, below};
 use crate::{Operation, Result, Snapshot, View};
 

@@ -18,14 +18,14 @@ Do task {id} in {view}, and change nothing outside that directory. Committing is
 {feedback}";
 
 const REVIEWER: &str = "\
-Review change set {change_set} of task {id}. `iop-agent task diff {id}` prints it, and its files are
+Review change set {change_set} of task {id}. `iop-agent task diff {id}` prints it, and its files are \
 in {view}. Do not edit them: an edit voids the approval. Approve it only if it does what was asked.
 
 {prompt}";
 
 const RESOLVER: &str = "\
-Task {id} could not land. Once it is synced, {view} holds the present workspace with the task's
-changes merged in. Settle each conflict there so that both sides' aims are kept, leave no conflict
+Task {id} could not land. Once it is synced, {view} holds the present workspace with the task's \
+changes merged in. Settle each conflict there so that both sides' aims are kept, leave no conflict \
 marker, and put any failed check right. Change nothing outside that directory.
 
 {conflicts}

@@ -9,10 +9,12 @@ use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 use super::read;
-use crate::git::{self, Notes, Pinned};
+use crate::disk::remove_tree;
+use crate::git::{self, Notes};
 use crate::guard::{Guard, Sandbox};
 use crate::path::{self, as_bytes, as_path};
-use crate::view::{Backing, remove_tree};
+use crate::snapshot::Pinned;
+use crate::view::Backing;
 use crate::{Context, Result, Snapshot, View, durable};
 
 /// In the view's directory, so that it moves with it. The name carries the format.

@@ -1,12 +1,11 @@
-//! Landing a card, and bringing the ledger into line with what a landing did.
+//! Bringing the ledger into line with what a landing did.
 
 use iop_overlay::{ChangeSet, Contents, Error, Hash, RepoPath, Result, View};
 
-use super::{Card, drift};
+use super::{Event, Locked, Workspace};
 use crate::land::{self, Choice, Item, ItemState, Landing, Outcome};
 use crate::ledger::{Landed, Survive};
-use crate::task::{Blocker, Prior, State, Task, now, some_of};
-use crate::workspace::{Event, Locked, Workspace};
+use crate::task::{Prior, State, Task, some_of};
 
 /// What a landing, or its recovery, left.
 #[derive(Debug, Clone, serde::Serialize)]
@@ -17,37 +16,6 @@ pub struct Settled {
 }
 
 impl Locked<'_> {
-    /// Lands a card that has no blocker. Returns the blocker that the landing itself met.
-    pub(super) fn land(&self, card: &Card, base: Hash) -> Result<Option<Blocker>> {
-        let (task, dir) = (&card.task, self.state.change_sets());
-        let hash = ChangeSet::name(base, card.operations());
-        // With nothing to merge, what lands is the revision's own file.
-        if !self.change_set_path(hash).exists() {
-            ChangeSet::create(&dir, base, card.operations().to_vec(), &card.merged)?;
-        }
-        let landed = Landed {
-            number: 0,
-            nonce: format!("{:016x}", iop_overlay::unique()),
-            task: task.id().into(),
-            change_set: hash,
-            undo: card.undo,
-            heads: card.heads.iter().map(|(id, head)| (id.clone(), head.commit.clone())).collect(),
-            time: now(),
-        };
-        let (roots, tag) = (task.scope().roots(), serde_json::to_string(&landed)?);
-        let landing = land::land(&self.state.landing(), &roots, &self.change_set_path(hash), &tag)?;
-        let outcome = self.settle(landing)?.outcome;
-        self.require_reconciled()?;
-        match outcome {
-            Outcome::Drift(obstacles) | Outcome::Failed(obstacles) => Ok(drift::blocker(obstacles)),
-            Outcome::Landed => Ok(None),
-            _ => {
-                Err(Error::new("the landing was rolled back")
-                    .hint("run `iop-agent integrate` again"))
-            }
-        }
-    }
-
     /// Settles the landing that a crash interrupted, if there is one.
     pub(crate) fn recover(&self) -> Result<Option<Settled>> {
         let Some(landing) = land::recover(&self.state.landing())? else { return Ok(None) };
@@ -64,7 +32,7 @@ impl Locked<'_> {
     }
 
     /// Records a landing, and only then lets go of its journal.
-    fn settle(&self, landing: Landing) -> Result<Settled> {
+    pub(crate) fn settle(&self, landing: Landing) -> Result<Settled> {
         let landed: Landed = serde_json::from_str(&landing.tag)?;
         let waiting = landing.items.iter().filter(|it| it.state == ItemState::ReconcileRequired);
         let waiting: Vec<&RepoPath> = waiting.map(|item| &item.at).collect();

@@ -2,16 +2,10 @@
 
 use std::fs::{self, File};
 
-use super::{RECORD, View};
+use super::Sweep;
 use crate::fuse::Mount;
-use crate::gc::Sweep;
+use crate::view::{RECORD, View};
 use crate::{Context, Hash, Result, State};
-
-/// Held while a view has no record for a good reason.
-pub(super) fn keep_sweeps_away(state: &State) -> Result<File> {
-    let dir = state.views();
-    File::open(&dir).and_then(|file| file.lock_shared().map(|()| file)).at("lock", &dir)
-}
 
 impl View {
     /// Unmounts and removes them, unless some view is being made or removed just now.

@@ -10,14 +10,15 @@ use gix::objs::Kind;
 use rayon::prelude::*;
 use zerocopy::IntoBytes;
 
-use super::clean::{Cleaner, is_attributes};
 use super::index::{self, Entry, git_stat, time};
-use super::monitor::{self, Checksum, Ignores, Location};
-use super::notes::{Hashed, Notes};
+use super::monitor::{self, Checksum, Ignores};
 use super::objects::Made;
 use super::trees::{Difference, Tree};
-use super::{Pinned, Repository, Tracked};
+use crate::git::clean::{Cleaner, is_attributes};
+use crate::git::notes::{Hashed, Notes};
+use crate::git::{Repository, Tracked};
 use crate::snapshot::Node;
+use crate::snapshot::{Location, Pinned};
 use crate::{Context, Hash, Result, path};
 
 const AUTHOR: &str = "iop-agent <iop-agent@localhost>";

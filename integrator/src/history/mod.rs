@@ -1,6 +1,8 @@
 //! What the workspace should hold: a snapshot, plus what has happened since. It comes from the
 //! ledger and not from the disk, so it costs nothing in a large tree.
 
+mod sides;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -8,6 +10,8 @@ use bytes::Bytes;
 use iop_overlay::path::below;
 use iop_overlay::{ChangeSet, Error, Hash, Operation, RepoPath, Result, Snapshot, Version};
 use parking_lot::Mutex;
+
+pub use sides::{Merged, Sides};
 
 use crate::ledger::Landed;
 use crate::operations::{self, compose};

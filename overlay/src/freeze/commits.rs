@@ -8,10 +8,11 @@ use bstr::{BString, ByteSlice};
 use gix::ObjectId;
 use gix::index::entry::Mode;
 
-use super::clean::{ATTRIBUTES, Cleaner};
-use super::{Notes, Pinned, Repository, run};
-use crate::freeze::Frozen;
+use super::Frozen;
+use crate::git::{ATTRIBUTES, Cleaner, Notes, Repository, run};
 use crate::path::{self, below};
+use crate::snapshot::Pinned;
+use crate::view::checkout;
 use crate::{Context, Kind, RepoPath, Result, Snapshot, View};
 
 /// The paths that were dirty at the pin, and that the view has taken back to the real HEAD.
@@ -69,7 +70,7 @@ fn changed(view: &View, frozen: &Frozen, pinned: &Pinned, paths: &[&str]) -> Opt
     let work_tree = path::under(&view.root(), &pinned.root);
     let paths: Vec<_> = paths.iter().map(|path| pinned.private(path)).collect();
     let is_named = |touched: &BString| paths.iter().any(|path| below(path, touched).is_some());
-    let is_linked = || crate::checkout::is_linked(view, pinned);
+    let is_linked = || checkout::is_linked(view, pinned);
     (frozen.git.iter().any(is_named) || is_linked()).then(|| Repository::open(&work_tree).ok())?
 }
 
@@ -123,7 +124,7 @@ pub fn save_commits(
         let (work_tree, head) = (&repository.work_tree, repository.head()?.commit);
         let mut revisions = String::from(if head.is_some() { "HEAD\n" } else { "" });
         // A linked worktree's other refs are the user's, and outlive it.
-        if !crate::checkout::is_linked(view, pinned) {
+        if !checkout::is_linked(view, pinned) {
             name_stashes(work_tree)?;
             let refs = run(work_tree, &[&"for-each-ref", &"--format=%(refname)"], b"")?.to_string();
             revisions

@@ -9,12 +9,12 @@ use std::path::Path;
 use bstr::BString;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
-use super::View;
-use super::write::clear;
-use crate::freeze::Frozen;
+use super::Frozen;
+use crate::View;
 use crate::path::{self, as_bytes, as_path};
 use crate::snapshot::{Entry, LeftOut};
 use crate::stat::{SECOND, Stat};
+use crate::view::write::clear;
 use crate::{Context, Result, Snapshot};
 
 fn set_mtime(path: &Path, tv_sec: i64, tv_nsec: i64) -> rustix::io::Result<()> {

@@ -1,5 +1,7 @@
 //! A workspace with its state: the handle that every operation starts from.
 
+mod settle;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Deref;
@@ -13,10 +15,11 @@ use iop_overlay::pin::{self, Progress};
 use iop_overlay::{ChangeSet, Context, Error, Hash, Result, Snapshot, State, View};
 use parking_lot::Mutex;
 
-use crate::flow::prompt::Templates;
+pub use settle::Settled;
+
 use crate::ledger::{Ledger, Rows, Survive};
 use crate::lock::Lock;
-use crate::queue::Settled;
+use crate::prompt::Templates;
 use crate::task::{Pin, Task};
 
 /// What happens, as it happens, for the caller to show.
