@@ -133,3 +133,15 @@ fn any_mix_of_failures_ends_as_one_by_one() {
         assert_eq!(serial, parallel, "seed {seed}");
     }
 }
+
+#[test]
+fn checks_that_fail_only_side_by_side_block_nobody() {
+    let project = Project::new(&[]);
+    project
+        .iop(&["run", "--no-integrate", "-t", "touch 1", "-t", "touch 2", "-t", "touch 3"])
+        .exits(0);
+    project
+        .iop(&["integrate", "--verify", "flock -n $ROOT/port sleep 0.3"])
+        .exits(0)
+        .says("3 landed");
+}

@@ -1,7 +1,8 @@
 //! Verifying later candidates while the first is verified, on the guess that earlier ones pass.
 //!
 //! A result counts only for the exact tree that it ran on. When the guess is wrong the fingerprint
-//! differs, and the candidate is verified again; so the outcome is that of one by one.
+//! differs, and the candidate is verified again. A failure counts only if the checks ran alone, since
+//! they may have met on a port or been starved of time. So the outcome is that of one by one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ struct Flight {
     subject: Option<(Hash, Vec<Check>)>,
     result: Option<Receiver<Result<Verified>>>,
     stop: Arc<AtomicBool>,
+    crowded: Arc<AtomicBool>,
 }
 
 impl Drop for Flight {
@@ -77,20 +79,25 @@ impl<'scope, 'env> Flights<'scope, 'env> {
             self.start(&card.task, card.merged.clone(), present)?;
         }
         let mut guessing = !card.undo;
-        let result = loop {
+        loop {
             // A guess that cannot be made is only a chance lost: its error comes again in its turn.
             guessing = guessing && self.look_ahead(&card.task, present, prepare).is_ok();
-            match self.flights[0].result.as_ref().map(|it| it.recv_timeout(TICK)) {
-                Some(Ok(result)) => break result,
-                Some(Err(RecvTimeoutError::Timeout)) => {}
-                _ => break Err(Error::new("the verification ended without a result")),
+            let result = match self.flights[0].result.as_ref().map(|it| it.recv_timeout(TICK)) {
+                Some(Ok(result)) => result,
+                Some(Err(RecvTimeoutError::Timeout)) => continue,
+                _ => Err(Error::new("the verification ended without a result")),
+            };
+            let crowded = self.flights.pop_front().is_some_and(|it| it.crowded.load(Relaxed));
+            if matches!(result, Ok(Verified::Passed)) {
+                return result;
             }
-        };
-        self.flights.pop_front();
-        if !matches!(result, Ok(Verified::Passed)) {
             self.abandon();
+            if !crowded || matches!(result, Ok(Verified::Stopped)) {
+                return result;
+            }
+            guessing = false;
+            self.start(&card.task, card.merged.clone(), present)?;
         }
-        result
     }
 
     pub fn abandon(&mut self) {
@@ -146,16 +153,20 @@ impl<'scope, 'env> Flights<'scope, 'env> {
 
     fn start(&mut self, task: &Task, merged: Merged, present: &(Pin, Arc<Snapshot>)) -> Result<()> {
         let (ordinal, stop) = (task.ordinal.unwrap_or(0), Arc::<AtomicBool>::default());
-        let mut flight =
-            Flight { ordinal, merged, subject: None, result: None, stop: stop.clone() };
+        let (subject, result, crowded) = Default::default();
+        let mut flight = Flight { ordinal, merged, subject, result, stop: stop.clone(), crowded };
         if !flight.merged.operations.is_empty() && !task.spec.checks.is_empty() {
             let before = self.before();
             let mut after = before.clone();
             after.then(&flight.merged);
             flight.subject =
                 Some((fingerprint(&present.1, &after.operations)?, task.spec.checks.clone()));
-            let candidate =
-                Candidate { task: task.clone(), present: present.clone(), before, after, stop };
+            for other in self.flights.iter().filter(|it| it.result.is_some()) {
+                other.crowded.store(true, Relaxed);
+                flight.crowded.store(true, Relaxed);
+            }
+            let (task, present, crowded) = (task.clone(), present.clone(), flight.crowded.clone());
+            let candidate = Candidate { task, present, before, after, stop, crowded };
             let (workspace, (sender, receiver)) = (self.workspace, channel());
             self.threads.spawn(move || sender.send(workspace.verify(&candidate)));
             flight.result = Some(receiver);

@@ -29,6 +29,8 @@ pub struct Candidate {
     /// From `present` to the candidate.
     pub after: Merged,
     pub stop: Arc<AtomicBool>,
+    /// Other candidates are being verified too, so a failure will be tried again alone.
+    pub crowded: Arc<AtomicBool>,
 }
 
 pub enum Verified {
@@ -49,7 +51,9 @@ impl Workspace {
     pub(super) fn verify(&self, candidate: &Candidate) -> Result<Verified> {
         let trial = Trial { workspace: self, candidate, tree: &candidate.after, baseline: false };
         let (mut blocker, check) = match trial.run(candidate.task.spec.checks.iter().collect())? {
-            (Verified::Failed(blocker), Some(check)) => (blocker, check),
+            (Verified::Failed(blocker), Some(check)) if !candidate.crowded.load(Relaxed) => {
+                (blocker, check)
+            }
             (verified, _) => return Ok(verified),
         };
         let baseline = Trial { tree: &candidate.before, baseline: true, ..trial };
