@@ -18,6 +18,7 @@ def main() -> None:
     suites: dict[str, Callable[[Table], None]] = {
         "job": lambda table: linux.job(table, tools),
         "rows": lambda table: linux.rows(table, tools),
+        "fresh": lambda table: linux.fresh(table, tools),
         "commands": lambda table: commands.commands(table, workspaces),
         "queue": scale.queue,
         "large": scale.large,

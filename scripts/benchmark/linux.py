@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from .measure import ROOT, Table, memory, sh, warm
-from .tools import Iop, Native, SandfsLive, Tool
+from .tools import Iop, Native, SandfsLive, Tool, Worktree
 
 TREE = ROOT / "linux"
 SOURCES = ["ctype", "cmdline", "sort", "list_sort", "bsearch", "hexdump", "kstrtox", "rbtree"]
@@ -70,6 +70,17 @@ def rows(table: Table, wanted: Collection[type[Tool]]) -> None:
         operations(table, tool, tool.views[0])
         if kind is not Native:
             views(table, tool)
+        tool.close()
+
+
+def fresh(table: Table, wanted: Collection[type[Tool]]) -> None:
+    """In `rows`, `git status` has already walked the tree of each tool that has no fsmonitor."""
+    prepare()
+    for kind in (kind for kind in wanted if kind not in (Native, Worktree, SandfsLive)):
+        tool, row, output = kind(TREE), "`find -type f`, in an untouched view", list[str]()
+        warm(TREE)
+        table.time(row, tool.name, partial(collect, output, tool, tool.make(1)[0], FIND))
+        table.same(row, tool.name, output)
         tool.close()
 
 
