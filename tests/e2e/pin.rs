@@ -47,7 +47,9 @@ fn a_fifo_is_named_and_a_repository_with_no_commit_is_taken() {
 #[test]
 fn an_unreadable_file_is_named_and_is_no_deletion() {
     let project = sample();
-    project.sh("chmod 0 a o");
+    // A copy, since the user may not be able to reach the build directory.
+    project.sh(&format!("chmod 0 a o; cp '{BINARY}' ../iop-agent"));
+    let copy = &format!("{}/iop-agent", project.root.display());
     let as_user = |program: &str, arguments: &[&str]| {
         let mut command = project.command(program);
         if rustix::process::geteuid().is_root() {
@@ -56,12 +58,12 @@ fn an_unreadable_file_is_named_and_is_no_deletion() {
         }
         Ran::of(command.args(arguments)).exits(0)
     };
-    let ran = as_user(BINARY, &["task", "new", "--isolation", "clone", "t"]).says("unreadable");
+    let ran = as_user(copy, &["task", "new", "--isolation", "clone", "t"]).says("unreadable");
     let view = ran.stdout.trim_end();
     assert_eq!(as_user("git", &["-C", view, "status", "-s"]).stdout, "");
     assert_eq!(as_user("ls", &[view]).stdout, "d\nd.x\n");
-    as_user(BINARY, &["task", "submit", "t"]);
-    as_user(BINARY, &["integrate"]);
+    as_user(copy, &["task", "submit", "t"]);
+    as_user(copy, &["integrate"]);
     assert!(project.has("a") && project.has("o"));
 }
 
