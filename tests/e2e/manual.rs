@@ -1,14 +1,12 @@
 //! What is generated from the command line's definition.
 
-use std::path::Path;
-
 use crate::project::Project;
 
 #[test]
 fn the_cli_reference_is_current() {
-    let page = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/cli.md"));
+    let page = include_str!("../../docs/cli.md");
     assert!(
-        page.unwrap() == Project::bare().iop(&["manual", "--markdown"]).exits(0).stdout,
+        page == Project::bare().iop(&["manual", "--markdown"]).exits(0).stdout,
         "docs/cli.md is stale: run `cargo run -q -- manual --markdown > docs/cli.md`"
     );
 }
