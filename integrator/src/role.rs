@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -74,6 +74,11 @@ impl Ran {
             ..Blocker::new(kind, summary)
         })
     }
+}
+
+/// As a shell gives it: the code, or 128 plus the signal.
+pub fn exit_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0))
 }
 
 /// At most the last `most` bytes of a file from `start` on, as text.
@@ -209,9 +214,7 @@ impl Job<'_> {
                 workspace.stop.load(Relaxed) || self.stop.is_some_and(|it| it.load(Relaxed));
             match (status, self.timeout) {
                 (Some(status), _) if status.success() || !stopped => {
-                    return Ok(End::Exited(
-                        status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
-                    ));
+                    return Ok(End::Exited(exit_code(status)));
                 }
                 _ if stopped => break End::Stopped,
                 (_, Some(limit)) if started.elapsed() >= limit => break End::TimedOut(limit),

@@ -1,6 +1,7 @@
 //! Rewriting a journal that is mostly garbage, so that a long build cannot fill the disk.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 
 use super::filesystem::Filesystem;
@@ -23,7 +24,8 @@ impl Filesystem {
         if 2 * self.live_bytes() < self.journal.length
             && let Err(error) = self.compact()
         {
-            tracing::warn!("cannot compact the journal: {error}");
+            // A server's standard error is its layer's log.
+            let _ = writeln!(std::io::stderr(), "cannot compact the journal: {error}");
         }
         self.compact_at = self.journal.length + SLACK.max(self.journal.length / 2);
     }

@@ -1,10 +1,10 @@
 //! `iop-agent task exec` and `iop-agent task shell`
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use iop_integrator::role::exit_code;
 use iop_integrator::task::Role;
 use iop_overlay::{Context, Error, Result};
 use signal_hook::consts::{SIGINT, SIGQUIT};
@@ -49,6 +49,6 @@ impl Exec {
             )
             .hint("the view is mounted again, with every closed file: run the command again"));
         }
-        Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as Exit)
+        Ok(exit_code(status) as Exit)
     }
 }
