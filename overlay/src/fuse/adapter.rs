@@ -10,29 +10,28 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use bytes::Bytes;
 use fuser::{
-    Errno, FallocateFlags, FileHandle, FileType, FopenFlags, Generation, INodeNo, InitFlags,
+    Errno, FallocateFlags, FileHandle, FileType, Forget, INodeNo, InitFlags, IoctlFlags,
     KernelConfig, LockOwner, Mode, Notifier, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite,
-    ReplyXattr, Request, SecurityContext, SetAttr, WriteFlags, XattrFlags,
+    ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen, ReplyStatfs,
+    ReplyWrite, ReplyXattr, Request, SecurityContext, SetAttr, WriteFlags, XattrFlags,
 };
 use parking_lot::Mutex;
 
+use super::burst::Burst;
 use super::convert::{self, attr};
-use super::linger::{Linger, Turn};
+use super::reply::{FOREVER, GENERATION, Reply};
 use crate::layer::{Creation, Filesystem, Id, Inode, Outcome, Rename};
 
-const FOREVER: Duration = Duration::from_secs(1 << 30);
-const GENERATION: Generation = Generation(0);
 /// This many files read in a row from one directory look like a scan.
 const SCAN: u32 = 4;
 
 /// What exists only once the view is mounted.
 pub struct Connection {
     pub notifier: Notifier,
-    pub linger: Linger,
+    pub burst: Mutex<Burst>,
 }
 
 pub struct Adapter {
@@ -51,43 +50,10 @@ fn creation<'a>(kind: u32, mode: Mode, owner: Owner) -> Creation<'a> {
     Creation { mode, uid: owner.uid, gid: owner.gid, ..Creation::default() }
 }
 
-fn entry(reply: ReplyEntry, outcome: Outcome<Inode>) {
-    match outcome {
-        Ok(inode) if inode.is_report() => {
-            reply.entry_with_ttls(&FOREVER, &Duration::ZERO, &attr(&inode), GENERATION);
-        }
-        Ok(inode) => reply.entry(&FOREVER, &attr(&inode), GENERATION),
-        Err(error) => reply.error(error.into()),
-    }
-}
-
-fn attributes(reply: ReplyAttr, outcome: Outcome<Inode>) {
-    match outcome {
-        Ok(inode) => reply.attr(&FOREVER, &attr(&inode)),
-        Err(error) => reply.error(error.into()),
-    }
-}
-
-fn empty(reply: ReplyEmpty, outcome: Outcome<()>) {
-    match outcome {
-        Ok(()) => reply.ok(),
-        Err(error) => reply.error(error.into()),
-    }
-}
-
-fn data(reply: ReplyData, outcome: Outcome<bytes::Bytes>) {
-    match outcome {
-        Ok(data) => reply.data(&data),
-        Err(error) => reply.error(error.into()),
-    }
-}
-
-fn xattr(reply: ReplyXattr, room: u32, outcome: Outcome<Vec<u8>>) {
-    match outcome {
-        Ok(value) if room == 0 => reply.size(value.len() as u32),
-        Ok(value) if value.len() <= room as usize => reply.data(&value),
-        Ok(_) => reply.error(Errno::ERANGE),
-        Err(error) => reply.error(error.into()),
+/// Waits for the disk here, so that the courier need not.
+fn fault_in(data: &Bytes) {
+    for byte in data.iter().step_by(4096).chain(data.last()) {
+        std::hint::black_box(*byte);
     }
 }
 
@@ -96,22 +62,39 @@ impl Adapter {
         Self { filesystem: Mutex::new(filesystem), connection, reads: Mutex::default() }
     }
 
-    /// The filesystem, to be held until the reply is sent.
-    fn turn(&self) -> Turn<'_> {
-        Turn {
-            filesystem: self.filesystem.lock(),
-            then: self.connection.get().map(|it| &it.linger),
-        }
+    fn connection(&self) -> &Connection {
+        self.connection.get().expect("set before the session runs")
     }
 
-    fn make(&self, dir: INodeNo, name: &OsStr, new: Creation, reply: ReplyEntry) {
-        entry(reply, self.turn().create(id(dir), Some(name.as_bytes()), new));
+    /// Serves a request, for work that fills in its own reply.
+    fn serve_with<T: Send + 'static, R: Reply<T>>(
+        &self,
+        request: &Request,
+        mut reply: R,
+        work: impl FnOnce(&mut Filesystem, &mut R) -> Outcome<T>,
+    ) {
+        let mut burst = self.connection().burst.lock();
+        burst.begin(request.pid());
+        let outcome = work(&mut self.filesystem.lock(), &mut reply);
+        burst.reply(move || reply.send(outcome));
+        burst.linger();
+    }
+
+    fn serve<T: Send + 'static>(
+        &self,
+        request: &Request,
+        reply: impl Reply<T>,
+        work: impl FnOnce(&mut Filesystem) -> Outcome<T>,
+    ) {
+        self.serve_with(request, reply, |filesystem, _| work(filesystem));
+    }
+
+    fn make(&self, request: &Request, at: (INodeNo, &OsStr), new: Creation, reply: ReplyEntry) {
+        self.serve(request, reply, |it| it.create(id(at.0), Some(at.1.as_bytes()), new).map(Some));
     }
 
     fn forget_listing(&self, dir: u64) {
-        if let Some(Connection { notifier, .. }) = self.connection.get() {
-            let _ = notifier.inval_inode(INodeNo(dir), 0, 0);
-        }
+        let _ = self.connection().notifier.inval_inode(INodeNo(dir), 0, 0);
     }
 
     /// A READ makes the kernel distrust the file's atime, which would cost the next scan a GETATTR
@@ -126,9 +109,9 @@ impl Adapter {
 
     /// A flush can take long, and other requests need not wait for it.
     fn sync(&self, inode: INodeNo, reply: ReplyEmpty) {
-        match self.turn().sync(id(inode)) {
+        match self.filesystem.lock().sync(id(inode)) {
             // Without a thread to be had, the reply is dropped, which answers EIO.
-            Ok(work) => drop(std::thread::Builder::new().spawn(move || empty(reply, work()))),
+            Ok(work) => drop(std::thread::Builder::new().spawn(move || reply.send(work()))),
             Err(error) => reply.error(error.into()),
         }
     }
@@ -149,54 +132,60 @@ impl fuser::Filesystem for Adapter {
         })
     }
 
-    fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        match self.turn().lookup(id(dir), name.as_bytes()).transpose() {
-            Some(found) => entry(reply, found),
-            None => reply.entry(&FOREVER, &convert::absent(), GENERATION),
-        }
+    fn lookup(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve(request, reply, |it| it.lookup(id(dir), name.as_bytes()));
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
-        self.turn().forget(id(inode), lookups);
+        self.filesystem.lock().forget(id(inode), lookups);
+        self.connection().burst.lock().linger();
     }
 
-    fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        attributes(reply, self.turn().inode(id(inode)));
+    fn batch_forget(&self, _: &Request, inodes: &[Forget]) {
+        for inode in inodes {
+            self.filesystem.lock().forget(id(inode.ino()), inode.nlookup());
+        }
+        self.connection().burst.lock().linger();
+    }
+
+    fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.serve(request, reply, |it| it.inode(id(inode)));
     }
 
     fn setattr(
-        &self, _: &Request, inode: INodeNo, asked: SetAttr, _: Option<FileHandle>,
+        &self, request: &Request, inode: INodeNo, asked: SetAttr, _: Option<FileHandle>,
         drop_privileges: bool, reply: ReplyAttr,
     ) {
         let changes = convert::changes(asked, drop_privileges);
-        attributes(reply, self.turn().change(id(inode), changes));
+        self.serve(request, reply, |it| it.change(id(inode), changes));
     }
 
-    fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
-        data(reply, self.turn().read(id(inode), 0, u64::MAX));
+    fn readlink(&self, request: &Request, inode: INodeNo, reply: ReplyData) {
+        self.serve(request, reply, |it| it.read(id(inode), 0, u64::MAX).inspect(fault_in));
     }
 
     fn mknod(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, kind: FileType, mode: Mode, _: Mode,
+        &self, request: &Request, dir: INodeNo, name: &OsStr, kind: FileType, mode: Mode, _: Mode,
         rdev: u32, owner: Owner, _: &[SecurityContext], reply: ReplyEntry,
     ) {
         let new = Creation { rdev, ..creation(convert::type_bits(kind), mode, owner) };
-        self.make(dir, name, new, reply);
+        self.make(request, (dir, name), new, reply);
     }
 
     fn mkdir(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: Mode, _: Mode, owner: Owner,
+        &self, request: &Request, dir: INodeNo, name: &OsStr, mode: Mode, _: Mode, owner: Owner,
         _: &[SecurityContext], reply: ReplyEntry,
     ) {
-        self.make(dir, name, creation(libc::S_IFDIR, mode, owner), reply);
+        self.make(request, (dir, name), creation(libc::S_IFDIR, mode, owner), reply);
     }
 
     fn symlink(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, target: &Path, owner: Owner,
+        &self, request: &Request, dir: INodeNo, name: &OsStr, target: &Path, owner: Owner,
         _: &[SecurityContext], reply: ReplyEntry,
     ) {
         let new = creation(libc::S_IFLNK | 0o777, Mode::empty(), owner);
-        self.make(dir, name, Creation { content: target.as_os_str().as_bytes(), ..new }, reply);
+        let content = target.as_os_str().as_bytes();
+        self.make(request, (dir, name), Creation { content, ..new }, reply);
     }
 
     /// Refused, so that the kernel sends MKNOD, which no RELEASE follows.
@@ -208,26 +197,24 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn tmpfile(
-        &self, _: &Request, dir: INodeNo, mode: Mode, _: Mode, _: OpenFlags, _: bool,
+        &self, request: &Request, dir: INodeNo, mode: Mode, _: Mode, _: OpenFlags, _: bool,
         owner: Owner, _: &[SecurityContext], reply: ReplyCreate,
     ) {
-        let flags = FopenFlags::FOPEN_KEEP_CACHE;
-        match self.turn().create(id(dir), None, creation(libc::S_IFREG, mode, owner)) {
+        self.serve(request, reply, |it| {
+            let inode = it.create(id(dir), None, creation(libc::S_IFREG, mode, owner))?;
             // The kernel takes one link off as it makes the file a temporary one.
-            Ok(inode) => {
-                let attr = attr(&Inode { nlink: 1, ..inode });
-                reply.created(&FOREVER, &attr, GENERATION, FileHandle(0), flags);
-            }
-            Err(error) => reply.error(error.into()),
-        }
+            Ok(Inode { nlink: 1, ..inode })
+        });
     }
 
-    fn link(&self, _: &Request, inode: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        entry(reply, self.turn().link(id(inode), id(dir), name.as_bytes()));
+    fn link(
+        &self, request: &Request, inode: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry,
+    ) {
+        self.serve(request, reply, |it| it.link(id(inode), id(dir), name.as_bytes()).map(Some));
     }
 
-    fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        empty(reply, self.turn().remove(id(dir), name.as_bytes()));
+    fn unlink(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.serve(request, reply, |it| it.remove(id(dir), name.as_bytes()));
     }
 
     fn rmdir(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -235,7 +222,7 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn rename(
-        &self, _: &Request, dir: INodeNo, name: &OsStr, new_dir: INodeNo, new_name: &OsStr,
+        &self, request: &Request, dir: INodeNo, name: &OsStr, new_dir: INodeNo, new_name: &OsStr,
         flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
         let how = match flags.bits() {
@@ -245,7 +232,7 @@ impl fuser::Filesystem for Adapter {
             _ => return reply.error(Errno::EINVAL),
         };
         let (from, to) = ((id(dir), name.as_bytes()), (id(new_dir), new_name.as_bytes()));
-        empty(reply, self.turn().rename(from, to, how));
+        self.serve(request, reply, |it| it.rename(from, to, how));
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -257,28 +244,25 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn read(
-        &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u32, _: OpenFlags,
-        _: Option<LockOwner>, reply: ReplyData,
+        &self, request: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u32,
+        _: OpenFlags, _: Option<LockOwner>, reply: ReplyData,
     ) {
-        let mut filesystem = self.turn();
-        data(reply, filesystem.read(id(inode), offset, length.into()));
-        if let (0, Some(dir)) = (offset, filesystem.pinned_parent(id(inode))) {
-            self.note_read(dir);
-        }
+        self.serve(request, reply, |it| {
+            if let (0, Some(dir)) = (offset, it.pinned_parent(id(inode))) {
+                self.note_read(dir);
+            }
+            it.read(id(inode), offset, length.into()).inspect(fault_in)
+        });
     }
 
     fn write(
-        &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, data: &[u8],
+        &self, request: &Request, inode: INodeNo, _: FileHandle, offset: u64, data: &[u8],
         flags: WriteFlags, _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        let (mut filesystem, id) = (self.turn(), id(inode));
-        let drop_privileges = flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
-        let written = (filesystem.prepare_edit(id, drop_privileges))
-            .and_then(|()| filesystem.write(id, offset, data));
-        match written {
-            Ok(()) => reply.written(data.len() as u32),
-            Err(error) => reply.error(error.into()),
-        }
+        self.serve(request, reply, |it| {
+            it.prepare_edit(id(inode), flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID))?;
+            it.write(id(inode), offset, data).map(|()| data.len() as u32)
+        });
     }
 
     fn fallocate(
@@ -287,10 +271,11 @@ impl fuser::Filesystem for Adapter {
     ) {
         let zero = mode.bits() & (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE) != 0;
         let grow = mode.bits() & libc::FALLOC_FL_KEEP_SIZE == 0;
-        let (mut filesystem, id) = (self.turn(), id(inode));
-        // Unlike WRITE, this request has no flag for a caller who may not keep set-user-id.
-        let prepared = filesystem.prepare_edit(id, request.uid() != Some(0));
-        empty(reply, prepared.and_then(|()| filesystem.allocate(id, offset, length, zero, grow)));
+        self.serve(request, reply, |it| {
+            // Unlike WRITE, this request has no flag for a caller who may not keep set-user-id.
+            it.prepare_edit(id(inode), request.uid() != Some(0))?;
+            it.allocate(id(inode), offset, length, zero, grow)
+        });
     }
 
     fn fsync(&self, _: &Request, inode: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -302,26 +287,34 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn readdirplus(
-        &self, _: &Request, dir: INodeNo, _: FileHandle, cookie: u64, mut reply: ReplyDirectoryPlus,
+        &self, request: &Request, dir: INodeNo, _: FileHandle, cookie: u64,
+        reply: ReplyDirectoryPlus,
     ) {
-        let (mut filesystem, mut at_end) = (self.turn(), true);
-        let listed = filesystem.list(id(dir), cookie, |cookie, name, inode| {
-            at_end = false;
-            reply.add(cookie, OsStr::from_bytes(name), &FOREVER, &attr(inode), GENERATION)
+        self.serve_with(request, reply, |it, reply| {
+            let mut at_end = true;
+            it.list(id(dir), cookie, |cookie, name, inode| {
+                at_end = false;
+                reply.add(cookie, OsStr::from_bytes(name), &FOREVER, &attr(inode), GENERATION)
+            })?;
+            // In a listing that another reader has cached, the kernel may miss the cookie of a
+            // deleted name and take that for the end of the directory.
+            if at_end && it.has_lost_names(id(dir)) {
+                self.forget_listing(dir.0);
+            }
+            Ok(())
         });
-        // In a listing that another reader has cached, the kernel may miss the cookie of a deleted
-        // name and take that for the end of the directory.
-        if at_end && filesystem.has_lost_names(id(dir)) {
-            self.forget_listing(dir.0);
-        }
-        match listed {
-            Ok(()) => reply.ok(),
-            Err(error) => reply.error(error.into()),
-        }
+    }
+
+    /// The kernel asks every time, and Python does for each file that it opens.
+    fn ioctl(
+        &self, request: &Request, _: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32,
+        reply: ReplyIoctl,
+    ) {
+        self.serve(request, reply, |_| Err(rustix::io::Errno::NOTTY.into()));
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        match rustix::fs::statvfs(&self.turn().layer().dir) {
+        match rustix::fs::statvfs(&self.filesystem.lock().layer().dir) {
             Ok(it) => reply.statfs(
                 it.f_blocks, it.f_bfree, it.f_bavail, it.f_files, it.f_ffree, it.f_bsize as u32,
                 255, it.f_frsize as u32,
@@ -330,24 +323,28 @@ impl fuser::Filesystem for Adapter {
         }
     }
 
-    fn getxattr(&self, _: &Request, inode: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        xattr(reply, room, self.turn().xattr(id(inode), name.as_bytes()));
+    fn getxattr(
+        &self, request: &Request, inode: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr,
+    ) {
+        self.serve(request, (reply, room), |it| it.xattr(id(inode), name.as_bytes()));
     }
 
     fn listxattr(&self, request: &Request, inode: INodeNo, room: u32, reply: ReplyXattr) {
-        xattr(reply, room, Ok(self.turn().xattr_names(id(inode), request.uid() == Some(0))));
+        let is_root = request.uid() == Some(0);
+        self.serve(request, (reply, room), |it| Ok(it.xattr_names(id(inode), is_root)));
     }
 
     fn setxattr(
-        &self, _: &Request, inode: INodeNo, name: &OsStr, value: &[u8], flags: XattrFlags, _: u32,
-        _: bool, reply: ReplyEmpty,
+        &self, request: &Request, inode: INodeNo, name: &OsStr, value: &[u8], flags: XattrFlags,
+        _: u32, _: bool, reply: ReplyEmpty,
     ) {
-        let flags = rustix::fs::XattrFlags::from_bits_truncate(flags.bits() as u32);
-        empty(reply, self.turn().set_xattr(id(inode), name.as_bytes(), Some(value), flags));
+        let (name, flags) = (name.as_bytes(), flags.bits() as u32);
+        let flags = rustix::fs::XattrFlags::from_bits_truncate(flags);
+        self.serve(request, reply, |it| it.set_xattr(id(inode), name, Some(value), flags));
     }
 
-    fn removexattr(&self, _: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+    fn removexattr(&self, request: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let flags = rustix::fs::XattrFlags::empty();
-        empty(reply, self.turn().set_xattr(id(inode), name.as_bytes(), None, flags));
+        self.serve(request, reply, |it| it.set_xattr(id(inode), name.as_bytes(), None, flags));
     }
 }

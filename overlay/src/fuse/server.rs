@@ -11,7 +11,7 @@ use signal_hook::iterator::Signals;
 
 use super::Mount;
 use super::adapter::{Adapter, Connection};
-use super::linger::Linger;
+use super::burst::Burst;
 use crate::layer::Filesystem;
 use crate::{Context, Result, Snapshot, guard, sys};
 
@@ -58,8 +58,8 @@ fn serve(mount: &Mount) -> Result<()> {
     let connection = Arc::new(OnceLock::new());
     let adapter = Adapter::new(filesystem, connection.clone());
     let session = Session::new(adapter, &mount.point, &config).context(|| "/dev/fuse")?;
-    let linger = Linger::new(session.as_fd().try_clone_to_owned()?);
-    let _ = connection.set(Connection { notifier: session.notifier(), linger });
+    let burst = Mutex::new(Burst::new(session.as_fd().try_clone_to_owned()?));
+    let _ = connection.set(Connection { notifier: session.notifier(), burst });
     let mount = mount.clone();
     std::thread::Builder::new().spawn(move || end_on(signals, &mount))?;
     // Standard input is the lock on the mount point's directory.

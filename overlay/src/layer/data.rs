@@ -1,7 +1,7 @@
 //! Reading and writing file content.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, ReadWriteFlags};
 
 use super::filesystem::{Filesystem, Outcome};
@@ -80,12 +81,12 @@ fn read_own(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<(
 /// cache only takes memory, so that is dropped once it is on disk, where the kernel can do so.
 fn write_own(file: &File, data: &[u8], offset: u64) -> io::Result<()> {
     let uncached = ReadWriteFlags::from_bits_retain(libc::RWF_DONTCACHE as u32);
-    let written = match offset >= STREAM && data.len() as u64 >= JOURNALLED {
-        true => {
-            rustix::io::pwritev2(file, &[io::IoSlice::new(data)], offset, uncached).unwrap_or(0)
-        }
-        false => 0,
-    };
+    let (length, mut written) = (data.len() as u64, 0);
+    if offset >= STREAM && length >= JOURNALLED {
+        // One extent costs less than reserving each block as it is written.
+        let _ = rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, offset, length);
+        written = rustix::io::pwritev2(file, &[IoSlice::new(data)], offset, uncached).unwrap_or(0);
+    }
     file.write_all_at(&data[written..], offset + written as u64)
 }
 
