@@ -6,6 +6,7 @@ use std::time::Duration;
 use iop_overlay::gc::Sweep;
 use iop_overlay::{Hash, Result, View};
 
+use crate::flow::SYNCING;
 use crate::ledger::Survive;
 use crate::lock::Lock;
 use crate::task::{Pin, State, Task, now};
@@ -49,7 +50,7 @@ impl Workspace {
             self.notice(error.to_string());
         }
         for view in View::all(&self.state)? {
-            let id = view.name.strip_prefix(".sync-").unwrap_or(&view.name);
+            let id = view.name.strip_prefix(SYNCING).unwrap_or(&view.name);
             let Some(task) = self.ledger.read(|rows| rows.find(id))? else { continue };
             let idle = matches!(task.state, State::Blocked | State::Open) || task.newer_edits;
             let expired = idle

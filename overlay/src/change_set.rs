@@ -255,11 +255,6 @@ impl ChangeSet {
     pub fn get(&self, hash: Hash) -> Option<Bytes> {
         self.contents.get(&hash).cloned()
     }
-
-    pub fn operation(&self, at: &RepoPath) -> Option<&Operation> {
-        let found = self.operations.binary_search_by(|operation| operation.at.cmp(at));
-        found.ok().map(|index| &self.operations[index])
-    }
 }
 
 impl Contents for ChangeSet {

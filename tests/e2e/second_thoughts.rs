@@ -68,6 +68,23 @@ fn undo_spares_newer_edits_and_takes_back_one_landing_at_a_time() {
 }
 
 #[test]
+fn undo_leaves_what_the_user_had_changed_the_same_way() {
+    let project = Project::new(&[("both", "old\n"), ("gone", "old\n"), ("own", "old\n")]);
+    let shared = "echo new > both; echo new > added; rm gone";
+    queue(&project, "a", &format!("{shared}; echo new > own"));
+    queue(&project, "b", "echo new > later");
+    project.sh(shared);
+    project.iop(&["integrate"]).exits(0);
+
+    project.iop(&["integrate", "undo", "a"]).exits(0);
+    assert_eq!(project.sh("git status --porcelain"), " M both\n D gone\n?? added\n?? later\n");
+    project.iop(&["branch", "landed"]).exits(0);
+    assert_eq!(project.sh("git log --format= --name-only HEAD..landed"), "later\n");
+    project.iop(&["integrate", "retry", "a"]).exits(0);
+    assert_eq!((project.read("own"), project.read("both")), ("new\n".into(), "new\n".into()));
+}
+
+#[test]
 fn next_does_not_ask_for_a_resolver_that_a_paused_queue_holds() {
     let project = Project::new(&[("iop.toml", "resolve = 'sed -i \"/^[<=>]/d\" a'"), ("a", "")]);
     project.iop(&["run", "--no-integrate", "-t", "echo 1 > a", "-t", "echo 2 > a"]).exits(0);

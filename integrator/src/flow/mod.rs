@@ -11,3 +11,4 @@ mod views;
 
 pub use changes::Changes;
 pub use retire::Loss;
+pub(crate) use sync::SYNCING;

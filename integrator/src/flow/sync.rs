@@ -12,6 +12,9 @@ use crate::spec::{Isolation, Spec};
 use crate::task::{Blocker, Resolution, State, Task, some_of};
 use crate::workspace::Workspace;
 
+/// Before a task's id, the name of the view that a sync is building.
+pub const SYNCING: &str = ".sync-";
+
 impl Workspace {
     /// Afterwards the task is open and out of the queue, until it is submitted.
     pub fn sync(&self, id: &str) -> Result<Task> {
@@ -43,7 +46,7 @@ impl Workspace {
             .merge(id)?;
         refuse_ignored(id, &present, changes.operations.iter().chain(&merged.operations))?;
 
-        let name = format!(".sync-{id}");
+        let name = format!("{SYNCING}{id}");
         View::open(&self.state, &name)?.map(|left| left.remove()).transpose()?;
         let isolation = match view.record.backing {
             Backing::Overlay => Isolation::Overlay,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use iop_overlay::{Hash, Operation, Result};
+use iop_overlay::{Hash, Operation, RepoPath, Result};
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
@@ -19,11 +19,20 @@ pub struct Landed {
     pub task: String,
     /// What was written: from the workspace as it was to the candidate.
     pub change_set: Hash,
+    /// Sorted: where the workspace held the new version already. Those edits are the user's.
+    #[serde(default)]
+    pub skipped: Vec<RepoPath>,
     /// It took the task's earlier landing back.
     pub undo: bool,
     /// The commit that HEAD was at, in each repository that was written.
     pub heads: BTreeMap<String, Option<String>>,
     pub time: u64,
+}
+
+impl Landed {
+    pub fn has_skipped(&self, at: &RepoPath) -> bool {
+        self.skipped.binary_search(at).is_ok()
+    }
 }
 
 const LANDED: &str = "SELECT json_set(json, '$.number', number) FROM landings";

@@ -22,6 +22,7 @@ impl Locked<'_> {
             nonce: format!("{:016x}", iop_overlay::unique()),
             task: task.id().into(),
             change_set: hash,
+            skipped: Vec::new(),
             undo: card.undo,
             heads: card.heads.iter().map(|(id, head)| (id.clone(), head.commit.clone())).collect(),
             time: now(),

@@ -6,7 +6,7 @@ use super::drain::Fate;
 use super::flights::Flights;
 use super::{Card, Integrator};
 use crate::history::History;
-use crate::operations::inverse;
+use crate::operations::{find, inverse};
 use crate::task::{Blocker, Pin, State};
 
 impl Integrator<'_> {
@@ -46,14 +46,15 @@ impl Integrator<'_> {
             Error::new(format!("gc has freed the landing of {id}")).hint("take it back with git")
         })?;
         let landed = workspace.change_set(landing.change_set)?;
-        let theirs = inverse(&landed.operations);
+        let mut theirs = inverse(&landed.operations);
+        theirs.retain(|it| !(undo && landing.has_skipped(&it.at)));
 
         let (pin, _present) = locked.pin(&task.options)?;
         let since = Pin { landing: landing.number, ..pin };
         let mut history = History::between(workspace, since, pin)?;
         if !accept_drift {
             // On these paths, expect what iop-agent last wrote, not what is there.
-            history.catch_up_from(landing.number - 1, |it| landed.operation(&it.at).is_some())?;
+            history.catch_up_from(landing.number - 1, |it| find(&theirs, &it.at).is_some())?;
         }
         Self::prepare(&self.verify, &mut task);
         let card = Card { undo, ..Card::draw(&task, &history, &theirs, &landed, None)? };

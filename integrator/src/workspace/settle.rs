@@ -33,9 +33,13 @@ impl Locked<'_> {
 
     /// Records a landing, and only then lets go of its journal.
     pub(crate) fn settle(&self, landing: Landing) -> Result<Settled> {
-        let landed: Landed = serde_json::from_str(&landing.tag)?;
-        let waiting = landing.items.iter().filter(|it| it.state == ItemState::ReconcileRequired);
-        let waiting: Vec<&RepoPath> = waiting.map(|item| &item.at).collect();
+        let those = |state: ItemState| -> Vec<RepoPath> {
+            landing.items.iter().filter(|it| it.state == state).map(|it| it.at.clone()).collect()
+        };
+        let (waiting, mut skipped) =
+            (those(ItemState::ReconcileRequired), those(ItemState::Skipped));
+        skipped.sort();
+        let landed = Landed { skipped, ..serde_json::from_str(&landing.tag)? };
         let operations = match landing.outcome {
             Outcome::Landed => Some(self.change_set(landed.change_set)?.operations),
             _ => None,
