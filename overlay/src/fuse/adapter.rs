@@ -66,8 +66,8 @@ impl Adapter {
         self.connection.get().expect("set before the session runs")
     }
 
-    /// Serves a request, for work that fills in its own reply.
-    fn serve_with<T: Send + 'static, R: Reply<T>>(
+    /// Does a request's work, which may fill in the reply, and sends that.
+    fn answer<T: Send + 'static, R: Reply<T>>(
         &self,
         request: &Request,
         mut reply: R,
@@ -77,7 +77,10 @@ impl Adapter {
         burst.begin(request.pid());
         let outcome = work(&mut self.filesystem.lock(), &mut reply);
         burst.reply(move || reply.send(outcome));
-        burst.linger();
+    }
+
+    fn linger(&self) {
+        self.connection().burst.lock().linger();
     }
 
     fn serve<T: Send + 'static>(
@@ -86,7 +89,8 @@ impl Adapter {
         reply: impl Reply<T>,
         work: impl FnOnce(&mut Filesystem) -> Outcome<T>,
     ) {
-        self.serve_with(request, reply, |filesystem, _| work(filesystem));
+        self.answer(request, reply, |filesystem, _| work(filesystem));
+        self.linger();
     }
 
     fn make(&self, request: &Request, at: (INodeNo, &OsStr), new: Creation, reply: ReplyEntry) {
@@ -138,14 +142,14 @@ impl fuser::Filesystem for Adapter {
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
         self.filesystem.lock().forget(id(inode), lookups);
-        self.connection().burst.lock().linger();
+        self.linger();
     }
 
     fn batch_forget(&self, _: &Request, inodes: &[Forget]) {
         for inode in inodes {
             self.filesystem.lock().forget(id(inode.ino()), inode.nlookup());
         }
-        self.connection().burst.lock().linger();
+        self.linger();
     }
 
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -247,12 +251,14 @@ impl fuser::Filesystem for Adapter {
         &self, request: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u32,
         _: OpenFlags, _: Option<LockOwner>, reply: ReplyData,
     ) {
-        self.serve(request, reply, |it| {
-            if let (0, Some(dir)) = (offset, it.pinned_parent(id(inode))) {
-                self.note_read(dir);
-            }
+        self.answer(request, reply, |it, _| {
             it.read(id(inode), offset, length.into()).inspect(fault_in)
         });
+        // Only after the reply: the reader may hold a page of the listing.
+        if let (0, Some(dir)) = (offset, self.filesystem.lock().pinned_parent(id(inode))) {
+            self.note_read(dir);
+        }
+        self.linger();
     }
 
     fn write(
@@ -290,7 +296,7 @@ impl fuser::Filesystem for Adapter {
         &self, request: &Request, dir: INodeNo, _: FileHandle, cookie: u64,
         reply: ReplyDirectoryPlus,
     ) {
-        self.serve_with(request, reply, |it, reply| {
+        self.answer(request, reply, |it, reply| {
             let mut at_end = true;
             it.list(id(dir), cookie, |cookie, name, inode| {
                 at_end = false;
@@ -303,6 +309,7 @@ impl fuser::Filesystem for Adapter {
             }
             Ok(())
         });
+        self.linger();
     }
 
     /// The kernel asks every time, and Python does for each file that it opens.

@@ -17,15 +17,19 @@ use super::courier::Courier;
 const LINGER: Duration = Duration::from_micros(100);
 /// A client that takes longer than this may be waiting for the server's own core.
 const PROMPT: Duration = Duration::from_micros(25);
-/// The fewest and the most requests in a row that a client makes before it gets the courier.
-const PROBATION: (u32, u32) = (4, 256);
+/// A client gets the courier after this many requests in a row, and this many replies repay a call.
+const STREAK: u64 = 4;
+/// The most requests between two calls that were in vain.
+const BACKOFF: u64 = 256;
 /// How many replies the courier may miss on its way to a core.
-const ARRIVAL: u32 = 8;
+const ARRIVAL: u64 = 8;
+/// After this many replies, the server looks whether the client is still on that core.
+const FOLLOW: u64 = 256;
 
 /// The courier at work on one core.
 struct Escort {
     core: usize,
-    replies: u32,
+    replies: u64,
 }
 
 pub struct Burst {
@@ -33,18 +37,29 @@ pub struct Burst {
     load: Load,
     /// The thread that made the last request.
     client: u32,
-    /// How many it has made in a row, since the courier was last called or dismissed.
-    streak: u32,
-    /// Doubles whenever the courier was not worth calling.
-    probation: u32,
+    /// How many it has made in this burst, with no other between.
+    streak: u64,
+    /// Requests since the courier was last called.
+    since_call: u64,
+    /// How many of those come before the next call. Doubles until a call is repaid.
+    backoff: u64,
     courier: Courier,
     escort: Option<Escort>,
 }
 
 impl Burst {
     pub fn new(device: OwnedFd) -> Self {
-        let (load, courier, probation) = (Load::new(), Courier::default(), PROBATION.0);
-        Self { device, load, client: 0, streak: 0, probation, courier, escort: None }
+        let (load, courier) = (Load::new(), Courier::default());
+        Self {
+            device,
+            load,
+            client: 0,
+            streak: 0,
+            since_call: 0,
+            backoff: 1,
+            courier,
+            escort: None,
+        }
     }
 
     /// A thread has made a request.
@@ -53,7 +68,8 @@ impl Burst {
         if client != self.client || !self.load.has_spare_core {
             self.dismiss();
         }
-        (self.client, self.streak) = (client, self.streak.saturating_add(1));
+        (self.client, self.streak, self.since_call) =
+            (client, self.streak + 1, self.since_call + 1);
         if self.escort.is_some() {
             self.courier.announce_request();
         }
@@ -63,16 +79,21 @@ impl Burst {
     pub fn reply(&mut self, send: impl FnOnce() + Send + 'static) {
         let Some(escort) = &mut self.escort else {
             send();
-            if self.streak >= self.probation {
+            if self.streak >= STREAK && self.since_call >= self.backoff {
                 self.call();
             }
             return;
         };
         match self.courier.hand(Box::new(send)) {
-            None => escort.replies = escort.replies.saturating_add(1),
+            None => {
+                escort.replies += 1;
+                if escort.replies % FOLLOW == 0 && core_of(self.client) != Some(escort.core) {
+                    self.dismiss();
+                }
+            }
             Some(send) => {
                 send();
-                if escort.replies > 0 || self.streak > ARRIVAL {
+                if escort.replies > 0 || self.since_call > ARRIVAL {
                     self.dismiss();
                 }
             }
@@ -92,29 +113,21 @@ impl Burst {
     }
 
     fn call(&mut self) {
-        self.streak = 0;
         let allowed = |core: &usize| {
             *core < CpuSet::MAX_CPU && sched_getaffinity(None).is_ok_and(|it| it.is_set(*core))
         };
         // A client on the server's own core needs no courier.
-        let core = core_of(self.client).filter(|core| *core != sched_getcpu());
-        if let Some(core) = core.filter(allowed) {
-            let mut cores = CpuSet::new();
-            cores.set(core);
-            self.escort = self.courier.call(cores).then_some(Escort { core, replies: 0 });
-        }
+        let core = core_of(self.client).filter(|core| *core != sched_getcpu()).filter(allowed);
+        self.escort =
+            core.filter(|core| self.courier.call(*core)).map(|core| Escort { core, replies: 0 });
+        (self.since_call, self.backoff) = (0, BACKOFF.min(2 * self.backoff));
     }
 
+    /// The courier goes to sleep by itself.
     fn dismiss(&mut self) {
         self.streak = 0;
-        let Some(Escort { core, replies }) = self.escort.take() else { return };
-        self.probation = match replies < PROBATION.0 {
-            true => PROBATION.1.min(2 * self.probation),
-            false => PROBATION.0,
-        };
-        if let Ok(mut others) = sched_getaffinity(None) {
-            others.unset(core);
-            self.courier.dismiss(others);
+        if self.escort.take().is_some_and(|it| it.replies >= STREAK) {
+            self.backoff = 1;
         }
     }
 

@@ -4,20 +4,21 @@
 //! what a request does. The scheduler wakes a client in place if all that runs there has idle
 //! priority. So the courier has that priority, and waits on the client's core for the reply to send.
 //!
-//! Any other work can starve such a thread, and its priority cannot be raised again. So it holds
-//! nothing but the one reply that it is sending, is moved to another core whenever it may be stuck,
-//! and ends soon after a burst, so that it is never the one to tear the process down.
+//! Any other work can starve such a thread, and its priority cannot be raised again. So it does
+//! nothing but send, and a keeper of ordinary priority moves it off a core where it makes no progress.
+//! Both end soon after a burst, because the last thread of a process has to tear it down.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::atomic::AtomicCell;
 use parking_lot::Mutex;
 use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
 use crate::sys;
 
@@ -27,7 +28,9 @@ pub type Letter = Box<dyn FnOnce() + Send>;
 const WATCH: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(200)];
 /// How long a reply waits for the courier to take it.
 const HANDOVER: Duration = Duration::from_micros(15);
-/// How long it sleeps before it ends.
+/// How often the keeper looks for progress.
+const ROUND: Duration = Duration::from_millis(2);
+/// How long the courier sleeps before it ends.
 const REST: Duration = Duration::from_millis(20);
 
 /// What the server has: no request, a request, or its reply.
@@ -35,17 +38,22 @@ const NOTHING: u8 = 0;
 const REQUEST: u8 = 1;
 const REPLY: u8 = 2;
 
+struct Living {
+    id: Pid,
+    thread: Thread,
+    /// The core that it is bound to.
+    core: Option<usize>,
+    /// Whether it has a call to answer.
+    called: bool,
+}
+
 #[derive(Default)]
 enum Life {
     #[default]
     Ended,
+    /// For good, if it cannot have its priority.
     Starting,
-    Living {
-        id: Pid,
-        called: bool,
-    },
-    /// This kernel has no short time slices.
-    Refused,
+    Living(Living),
 }
 
 #[derive(Default)]
@@ -54,13 +62,15 @@ struct Desk {
     /// Boxed again, because only a thin pointer is swapped without a lock.
     letter: AtomicCell<Option<Box<Letter>>>,
     awake: AtomicBool,
+    /// Counts calls and letters.
+    progress: AtomicU32,
     life: Mutex<Life>,
 }
 
 #[derive(Default)]
 pub struct Courier {
     desk: Arc<Desk>,
-    thread: Option<JoinHandle<()>>,
+    keeper: Option<JoinHandle<()>>,
 }
 
 impl Courier {
@@ -68,23 +78,24 @@ impl Courier {
         self.desk.awake.load(SeqCst)
     }
 
-    /// Has it wait on these cores. `false` if it cannot, or is only just starting.
-    pub fn call(&mut self, cores: CpuSet) -> bool {
+    /// Has it wait on a core. `false` if it cannot, or is only just starting.
+    pub fn call(&mut self, core: usize) -> bool {
         let Some(mut life) = self.desk.life.try_lock() else { return false };
+        let mut only = CpuSet::new();
+        only.set(core);
         match &mut *life {
-            Life::Living { id, called } if sched_setaffinity(Some(*id), &cores).is_ok() => {
-                *called = true;
+            Life::Living(it) if sched_setaffinity(Some(it.id), &only).is_ok() => {
+                (it.core, it.called) = (Some(core), true);
+                self.desk.progress.fetch_add(1, SeqCst);
                 self.desk.awake.store(true, SeqCst);
-                self.wake();
+                it.thread.unpark();
                 return true;
             }
             Life::Ended => {
-                let desk = self.desk.clone();
-                self.thread =
-                    thread::Builder::new().name("courier".into()).spawn(move || desk.live()).ok();
-                if self.thread.is_some() {
-                    *life = Life::Starting;
-                }
+                let (desk, builder) =
+                    (self.desk.clone(), thread::Builder::new().name("keeper".into()));
+                self.keeper = builder.spawn(move || desk.keep()).ok();
+                *life = Life::Starting;
             }
             _ => {}
         }
@@ -92,14 +103,6 @@ impl Courier {
         // It may be waiting for this very core.
         thread::yield_now();
         false
-    }
-
-    /// Moves it to these cores, to finish what it may hold.
-    pub fn dismiss(&self, cores: CpuSet) {
-        self.desk.stage.store(NOTHING, SeqCst);
-        if let Some(Life::Living { id, .. }) = self.desk.life.try_lock().as_deref() {
-            let _ = sched_setaffinity(Some(*id), &cores);
-        }
     }
 
     pub fn announce_request(&self) {
@@ -118,33 +121,62 @@ impl Courier {
         desk.stage.store(NOTHING, SeqCst);
         Some(*letter)
     }
-
-    fn wake(&self) {
-        if let Some(handle) = &self.thread {
-            handle.thread().unpark();
-        }
-    }
 }
 
 impl Drop for Courier {
     fn drop(&mut self) {
-        *self.desk.life.lock() = Life::Ended;
-        self.wake();
-        self.thread.take().map(JoinHandle::join);
+        if let Life::Living(it) = &mut *self.desk.life.lock() {
+            it.called = false;
+            it.thread.unpark();
+        }
+        self.keeper.take().map(JoinHandle::join);
     }
 }
 
 impl Desk {
-    fn live(&self) {
-        if !sys::take_idle_priority() {
-            *self.life.lock() = Life::Refused;
-            return;
+    fn keep(&self) {
+        let Ok(cores) = sched_getaffinity(None) else { return };
+        let (alive, ended) = mpsc::channel::<()>();
+        thread::scope(|threads| {
+            let _ =
+                thread::Builder::new().name("courier".into()).spawn_scoped(threads, move || {
+                    self.live();
+                    drop(alive);
+                });
+            let mut seen = 0;
+            while ended.recv_timeout(ROUND) == Err(RecvTimeoutError::Timeout) {
+                let progress = self.progress.load(SeqCst);
+                if std::mem::replace(&mut seen, progress) == progress {
+                    self.evict(cores);
+                }
+            }
+        });
+    }
+
+    /// Moves the courier to any of these cores but the one that it is bound to.
+    fn evict(&self, cores: CpuSet) {
+        if let Some(Life::Living(it)) = self.life.try_lock().as_deref_mut()
+            && let Some(core) = it.core.take()
+        {
+            let mut others = cores;
+            others.unset(core);
+            let _ = sched_setaffinity(Some(it.id), &others);
+            let _ = sched_setaffinity(Some(it.id), &cores);
         }
-        *self.life.lock() = Life::Living { id: rustix::thread::gettid(), called: false };
+    }
+
+    fn live(&self) {
+        // First, since with idle priority it may not run again until it is called to a core.
+        let (id, thread) = (gettid(), thread::current());
+        *self.life.lock() = Life::Living(Living { id, thread, core: None, called: false });
+        if !sys::take_idle_priority() {
+            *self.life.lock() = Life::Starting;
+            return self.awake.store(false, SeqCst);
+        }
         loop {
             thread::park_timeout(REST);
             match &mut *self.life.lock() {
-                Life::Living { called: called @ true, .. } => *called = false,
+                Life::Living(it) if it.called => it.called = false,
                 life => return *life = Life::Ended,
             }
             self.awake.store(true, SeqCst);
@@ -164,6 +196,7 @@ impl Desk {
                     if let Some(send) = letter {
                         send();
                     }
+                    self.progress.fetch_add(1, SeqCst);
                     if self.stage.load(SeqCst) == NOTHING {
                         // A client in another scheduling group may not take the core by itself.
                         thread::yield_now();
@@ -179,21 +212,19 @@ impl Desk {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
-
     use super::*;
 
     #[test]
     fn every_letter_is_sent_once_whoever_sends_it() {
-        let cores = rustix::thread::sched_getaffinity(None).unwrap();
+        let allowed = sched_getaffinity(None).unwrap();
+        let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)));
         for seed in 0..4 {
             let (mut random, mut courier) = (fastrand::Rng::with_seed(seed), Courier::default());
             let (sender, sent) = mpsc::channel();
             for number in 0..5000 {
                 match random.u32(..2000) {
                     0 => thread::sleep(REST * random.u32(..3)),
-                    1..200 => _ = courier.call(cores),
-                    200..220 => courier.dismiss(cores),
+                    1..200 => _ = courier.call(*random.choice(&cores).unwrap()),
                     _ => courier.announce_request(),
                 }
                 let sender = sender.clone();
