@@ -1,6 +1,7 @@
 """Timing commands, and keeping the results."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -22,8 +23,19 @@ def sh(script: str, cwd: Path = ROOT, prefix: Sequence[str] = ()) -> str:
 
 
 def warm(tree: Path) -> None:
-    """Reads a tree twice, since a page that was read once is the first to leave the cache."""
-    sh("sync; for pass in 1 2; do tar -cf - . | cat >/dev/null; done", tree)
+    """Reads a tree until that takes under 1 MiB from the disk, and at least twice, since a page
+    that was read once is the first to leave the cache."""
+    sh("sync")
+    for done in range(6):
+        before = disk_reads()
+        sh("tar -cf - . | cat >/dev/null", tree)
+        if done > 0 and disk_reads() - before < 1:
+            return
+
+
+def disk_reads() -> float:
+    """The MiB that finished commands have read from the disk."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock / 2048
 
 
 def memory(pid: int, kind: str) -> float:

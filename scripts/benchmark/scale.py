@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from .commands import generate
-from .measure import ROOT, Table, memory, processes, sh, warm
+from .measure import ROOT, Table, disk_reads, memory, processes, sh, warm
 from .tools import Iop, Native
 
 
@@ -41,7 +41,9 @@ def scale(table: Table) -> None:
 def files(table: Table, column: str, factor: int) -> None:
     tool = Iop(generate(f"{80 * factor}k", 80_000 * factor))
     warm(tool.workspace)
+    before = disk_reads()
     watched(table, "80,000 files: first pin", column, tool, ["task", "new", "--defer", "a"])
+    table.add("80,000 files: first pin: MiB read from disk", column, disk_reads() - before)
     table.time("80,000 files: later pin", column, partial(tool.iop, "task new --defer b"))
     tool.iop("task discard a; iop-agent task discard b")
     tool.close()
