@@ -78,10 +78,30 @@ fn undo_leaves_what_the_user_had_changed_the_same_way() {
 
     project.iop(&["integrate", "undo", "a"]).exits(0);
     assert_eq!(project.sh("git status --porcelain"), " M both\n D gone\n?? added\n?? later\n");
-    project.iop(&["branch", "landed"]).exits(0);
-    assert_eq!(project.sh("git log --format= --name-only HEAD..landed"), "later\n");
+    assert_eq!(on_a_branch(&project, "undone"), "later\n");
+
+    project.sh("git checkout both");
     project.iop(&["integrate", "retry", "a"]).exits(0);
-    assert_eq!((project.read("own"), project.read("both")), ("new\n".into(), "new\n".into()));
+    assert_eq!(project.sh("cat own both added"), "new\nnew\nnew\n");
+    assert_eq!(on_a_branch(&project, "again"), "added\nboth\ngone\nlater\nown\n");
+    project.iop(&["integrate", "undo", "a"]).exits(0);
+    assert_eq!(project.sh("git status --porcelain"), " D gone\n?? added\n?? later\n");
+}
+
+#[test]
+fn a_branch_lacks_an_undone_task_whose_every_edit_the_user_had_made() {
+    let project = Project::new(&[("both", "old\n")]);
+    queue(&project, "a", "echo new > both");
+    queue(&project, "b", "echo new > later");
+    project.sh("echo new > both; iop-agent integrate; iop-agent integrate undo a");
+    assert_eq!(project.read("both"), "new\n");
+    assert_eq!(on_a_branch(&project, "undone"), "later\n");
+}
+
+/// The paths that a new branch of the landed work changes.
+fn on_a_branch(project: &Project, name: &str) -> String {
+    project.iop(&["branch", name]).exits(0);
+    project.sh(&format!("git diff --no-renames --name-only HEAD {name}"))
 }
 
 #[test]

@@ -63,8 +63,14 @@ impl Workspace {
         let locked = self.lock()?;
         locked.require_reconciled()?;
         let landings = self.ledger.read(|rows| rows.landings(0))?.into_iter().map(|landed| {
-            let (task, change_set) =
+            let (task, mut change_set) =
                 (self.task(&landed.task)?, self.change_set(landed.change_set)?);
+            // Its undo has left these edits to the user.
+            if !landed.undo
+                && !self.ledger.read(|rows| rows.standing(&landed.task))?.contains(&landed)
+            {
+                change_set.operations.retain(|it| !landed.has_skipped(&it.at));
+            }
             Ok(Landing { landed, task, change_set })
         });
         let landings = landings.collect::<Result<Vec<_>>>()?;

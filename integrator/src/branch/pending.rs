@@ -20,8 +20,6 @@ pub(super) struct Step<'a> {
 pub struct Change {
     pub old: Held,
     pub new: Held,
-    /// The user had made it too, so an undo leaves it.
-    skipped: bool,
 }
 
 enum Verdict {
@@ -69,8 +67,7 @@ pub(super) fn steps<'a>(
 
 fn convert(files: &mut Files, landing: &Landing, path: &[u8], of: &Operation) -> Result<Change> {
     let mut add = |it: Version| files.add(path, it.kind, landing.change_set.content(it.hash)?);
-    let (old, new) = (of.old.map(&mut add).transpose()?, of.new.map(&mut add).transpose()?);
-    Ok(Change { old, new, skipped: landing.landed.has_skipped(&of.at) })
+    Ok(Change { old: of.old.map(&mut add).transpose()?, new: of.new.map(&mut add).transpose()? })
 }
 
 /// `then` is the commit that HEAD was at when the change landed.
@@ -104,7 +101,7 @@ impl Change {
     /// The same change, on a file that went from `from` to `to`. `None` if they conflict.
     fn carried(&self, files: &Files, from: &Held, to: &Held) -> Result<Option<Self>> {
         let both = files.carry(&self.old, from, to)?.zip(files.carry(&self.new, from, to)?);
-        Ok(both.map(|(old, new)| Self { old, new, ..*self }))
+        Ok(both.map(|(old, new)| Self { old, new }))
     }
 }
 
@@ -115,14 +112,13 @@ fn cancel(files: &Files, steps: &mut [Step]) -> Result<()> {
     let is_same_task = |it: &Step| it.landing.landed.task == undo.landing.landed.task;
     let Some(first) = earlier.iter().rposition(is_same_task) else { return Ok(()) };
     let (undone, between) = earlier[first..].split_first_mut().expect("it was just found");
-    undone.changes.retain(|path, change| !change.skipped || undo.changes.contains_key(path));
     if !undone.changes.keys().eq(undo.changes.keys()) {
         return Ok(());
     }
     let mut without = Vec::new();
     for (index, step) in between.iter().enumerate() {
         for (path, change) in &step.changes {
-            let Some(Change { old, new, .. }) = undone.changes.get(path) else { continue };
+            let Some(Change { old, new }) = undone.changes.get(path) else { continue };
             let Some(change) = change.carried(files, new, old)? else { return Ok(()) };
             without.push((index, *path, change));
         }

@@ -33,6 +33,15 @@ impl Landed {
     pub fn has_skipped(&self, at: &RepoPath) -> bool {
         self.skipped.binary_search(at).is_ok()
     }
+
+    /// Of one task's landings in order, those that no undo among them has taken back.
+    pub fn standing(landings: Vec<Self>) -> Vec<Self> {
+        let mut standing = Vec::new();
+        for landed in landings {
+            if landed.undo { _ = standing.pop() } else { standing.push(landed) }
+        }
+        standing
+    }
 }
 
 const LANDED: &str = "SELECT json_set(json, '$.number', number) FROM landings";
@@ -60,13 +69,8 @@ impl Rows<'_> {
         self.all(&format!("{LANDED} WHERE task = ? ORDER BY number"), [task])
     }
 
-    /// A task's landings that no undo has taken back, in order.
     pub fn standing(&self, task: &str) -> Result<Vec<Landed>> {
-        let mut standing = Vec::new();
-        for landed in self.landings_of(task)? {
-            if landed.undo { _ = standing.pop() } else { standing.push(landed) }
-        }
-        Ok(standing)
+        Ok(Landed::standing(self.landings_of(task)?))
     }
 
     pub fn operations(&self, landed: &Landed) -> Result<Vec<Operation>> {

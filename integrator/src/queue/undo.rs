@@ -1,12 +1,13 @@
 //! Taking a landing back, through the same steps as landing it.
 
-use iop_overlay::{Error, Result};
+use iop_overlay::{Contents, Error, Operation, Result};
 
 use super::drain::Fate;
 use super::flights::Flights;
 use super::{Card, Integrator};
 use crate::history::History;
-use crate::operations::{find, inverse};
+use crate::ledger::Landed;
+use crate::operations::{compose, find, inverse};
 use crate::task::{Blocker, Pin, State};
 
 impl Integrator<'_> {
@@ -47,17 +48,35 @@ impl Integrator<'_> {
         })?;
         let landed = workspace.change_set(landing.change_set)?;
         let mut theirs = inverse(&landed.operations);
+        // What a landing skipped was the user's edit too. Its undo leaves that, and it is part of
+        // the task again when the task lands again.
         theirs.retain(|it| !(undo && landing.has_skipped(&it.at)));
+        let first = Landed::standing(all).pop().filter(|_| !undo);
+        let first =
+            first.map(|it| workspace.change_set(it.change_set).map(|set| (it, set))).transpose()?;
+        let mut spared = Vec::new();
+        if let Some((landing, change_set)) = &first {
+            let is_spared =
+                |it: &&Operation| landing.has_skipped(&it.at) && find(&theirs, &it.at).is_none();
+            spared.extend(change_set.operations.iter().filter(is_spared).cloned());
+        }
+        compose(&mut theirs, &spared);
+        let contents = |hash| {
+            first.as_ref().and_then(|it| it.1.get(hash)).map_or_else(|| landed.content(hash), Ok)
+        };
 
-        let (pin, _present) = locked.pin(&task.options)?;
+        let (pin, present) = locked.pin(&task.options)?;
         let since = Pin { landing: landing.number, ..pin };
         let mut history = History::between(workspace, since, pin)?;
         if !accept_drift {
             // On these paths, expect what iop-agent last wrote, not what is there.
             history.catch_up_from(landing.number - 1, |it| find(&theirs, &it.at).is_some())?;
         }
+        // Not merged away, so that the landing skips it again and records it.
+        spared.retain(|it| present.version(&it.at) == it.new);
+        history.assume(&inverse(&spared));
         Self::prepare(&self.verify, &mut task);
-        let card = Card { undo, ..Card::draw(&task, &history, &theirs, &landed, None)? };
+        let card = Card { undo, ..Card::draw(&task, &history, &theirs, &contents, None)? };
         let fate = std::thread::scope(|threads| {
             self.carry_out(
                 locked,
