@@ -13,6 +13,7 @@ TREE = ROOT / "linux"
 SOURCES = ["ctype", "cmdline", "sort", "list_sort", "bsearch", "hexdump", "kstrtox", "rbtree"]
 SKIP = "--exclude-dir=.git --exclude=.git --exclude-dir=build"
 FIND = "find . -name .git -prune -o -path ./build -prune -o -type f -print | wc -l"
+WRITE = "dd if=/dev/zero of=big bs=1M count=512 2>/dev/null"
 # Each is a name, a script, and a script whose output shows that the work was done.
 ROWS = [
     ("`git status`, first", "git status --porcelain", ""),
@@ -27,7 +28,8 @@ ROWS = [
         f'while read -r file; do echo >> "$file"; done < {ROOT}/append.txt',
         f"xargs cat < {ROOT}/append.txt | cksum",
     ),
-    ("write 512 MiB", "dd if=/dev/zero of=big bs=1M count=512 2>/dev/null", "wc -c < big"),
+    ("write 512 MiB", WRITE, "wc -c < big; rm big"),
+    ("write it again, into the memory just freed", WRITE, "wc -c < big"),
     ("`make -j2 defconfig`", "make -j2 defconfig >/dev/null", "cksum < .config"),
 ]
 

@@ -265,10 +265,12 @@ impl fuser::Filesystem for Adapter {
         &self, request: &Request, inode: INodeNo, _: FileHandle, offset: u64, data: &[u8],
         flags: WriteFlags, _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        self.serve(request, reply, |it| {
+        self.answer(request, reply, |it, _| {
             it.prepare_edit(id(inode), flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID))?;
             it.write(id(inode), offset, data).map(|()| data.len() as u32)
         });
+        self.filesystem.lock().drain(id(inode), offset, data.len() as u64);
+        self.linger();
     }
 
     fn fallocate(

@@ -1,7 +1,8 @@
 //! Reading and writing file content.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, IoSlice};
+use std::io;
+use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
-use rustix::fs::FallocateFlags;
-use rustix::io::{Errno, ReadWriteFlags};
+use rustix::fs::{Advice, FallocateFlags};
+use rustix::io::Errno;
 
 use super::filesystem::{Filesystem, Outcome};
 use super::record::{Id, Place, Record};
@@ -77,17 +78,16 @@ fn read_own(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<(
     Ok(())
 }
 
-/// The kernel caches a view's pages already. Of a file that streams in, a second copy in the layer's
-/// cache only takes memory, so that is dropped once it is on disk, where the kernel can do so.
+fn is_stream(offset: u64, length: u64) -> bool {
+    offset >= STREAM && length >= JOURNALLED
+}
+
 fn write_own(file: &File, data: &[u8], offset: u64) -> io::Result<()> {
-    let uncached = ReadWriteFlags::from_bits_retain(libc::RWF_DONTCACHE as u32);
-    let (length, mut written) = (data.len() as u64, 0);
-    if offset >= STREAM && length >= JOURNALLED {
+    if is_stream(offset, data.len() as u64) {
         // One extent costs less than reserving each block as it is written.
-        let _ = rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, offset, length);
-        written = rustix::io::pwritev2(file, &[IoSlice::new(data)], offset, uncached).unwrap_or(0);
+        let _ = rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, offset, data.len() as u64);
     }
-    file.write_all_at(&data[written..], offset + written as u64)
+    file.write_all_at(data, offset)
 }
 
 fn end_of(offset: u64, length: u64) -> Outcome<u64> {
@@ -153,6 +153,16 @@ impl Filesystem {
             self.shrink_own(id, own.then(|| self.tree.size(id)));
         }
         written
+    }
+
+    /// For after a write is answered. The kernel caches a view's pages already, so of a file that
+    /// streams in, a second copy in the layer's cache only takes memory. This starts writing the
+    /// newest pages to disk, and drops those before them that are there by now.
+    pub fn drain(&mut self, id: Id, offset: u64, length: u64) {
+        if let Some(file) = self.files.open.get(&id).filter(|_| is_stream(offset, length)) {
+            let window = NonZeroU64::new(STREAM + length);
+            let _ = rustix::fs::fadvise(file, offset - STREAM, window, Advice::DontNeed);
+        }
     }
 
     pub(super) fn resize(&mut self, id: Id, size: u64, now: Time, then: Record) -> Outcome<()> {
