@@ -340,3 +340,32 @@ fn an_idle_server_sleeps() {
     let states = format!("cut -d' ' -f3 /proc/{server}/task/*/stat | sort -u");
     crate::project::eventually("every thread sleeps", || project.sh(&states) == "S\n");
 }
+
+/// The server works ahead of large writes at a file's end.
+#[test]
+fn a_large_file_is_right_after_streaming_rewriting_and_resizing() {
+    const MIB: usize = 1 << 20;
+    let project = Project::new(&[]);
+    let path = project.task("t").join("stream");
+    let (file, mut model) = (File::create(&path).unwrap(), Vec::new());
+    let mut random = fastrand::Rng::with_seed(3);
+    for step in 1..=60 {
+        let (at, length) = match random.u8(..4) {
+            _ if step <= 18 => (model.len(), MIB),
+            0 => (model.len(), random.usize(MIB / 4..2 * MIB)),
+            1 => (model.len() - MIB, MIB),
+            2 => (random.usize(16 * MIB..model.len() + MIB), MIB / 2),
+            _ => {
+                model.resize(random.usize(17 * MIB..22 * MIB), 0);
+                file.set_len(model.len() as u64).unwrap();
+                continue;
+            }
+        };
+        model.resize(model.len().max(at + length), 0);
+        model[at..at + length].fill(step);
+        file.write_all_at(&model[at..at + length], at as u64).unwrap();
+    }
+    drop(file);
+    remount(&project);
+    assert!(fs::read(&path).unwrap() == model);
+}

@@ -269,7 +269,7 @@ impl fuser::Filesystem for Adapter {
             it.prepare_edit(id(inode), flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID))?;
             it.write(id(inode), offset, data).map(|()| data.len() as u32)
         });
-        self.filesystem.lock().drain(id(inode), offset, data.len() as u64);
+        self.filesystem.lock().after_write(id(inode), offset, data.len() as u64);
         self.linger();
     }
 

@@ -5,8 +5,8 @@ use std::io;
 use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
@@ -24,6 +24,9 @@ const STREAM: u64 = 16 << 20;
 const OPEN_FILES: usize = 64;
 /// As on ext4.
 const SIZE_LIMIT: u64 = (1 << 44) - 4096;
+
+/// As much as one request writes. Never written to, it takes no memory.
+static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; 1 << 20]);
 
 /// The sparse files of a layer, named by id, with a bounded number kept open.
 pub(super) struct OwnFiles {
@@ -155,13 +158,18 @@ impl Filesystem {
         written
     }
 
-    /// For after a write is answered. The kernel caches a view's pages already, so of a file that
-    /// streams in, a second copy in the layer's cache only takes memory. This starts writing the
-    /// newest pages to disk, and drops those before them that are there by now.
-    pub fn drain(&mut self, id: Id, offset: u64, length: u64) {
-        if let Some(file) = self.files.open.get(&id).filter(|_| is_stream(offset, length)) {
-            let window = NonZeroU64::new(STREAM + length);
-            let _ = rustix::fs::fadvise(file, offset - STREAM, window, Advice::DontNeed);
+    /// Work for the time between a stream's writes, while the writer fills its next pages.
+    pub fn after_write(&mut self, id: Id, offset: u64, length: u64) {
+        let Some(file) = self.files.open.get(&id).filter(|_| is_stream(offset, length)) else {
+            return;
+        };
+        // The kernel caches a view's pages already, so a second copy only takes memory. This starts
+        // writing the newest pages to disk, and drops those before them that are there by now.
+        let window = NonZeroU64::new(STREAM + length);
+        let _ = rustix::fs::fadvise(file, offset - STREAM, window, Advice::DontNeed);
+        // The next write then finds its blocks and pages ready. No extent covers these zeros.
+        if offset + length == self.tree.size(id) {
+            let _ = write_own(file, &ZEROS[..ZEROS.len().min(length as usize)], offset + length);
         }
     }
 
