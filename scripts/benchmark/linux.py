@@ -6,14 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from .measure import ROOT, Table, memory, sh, warm
+from .measure import ROOT, Table, memory, sh, touch_memory, warm
 from .tools import Iop, Native, SandfsLive, Tool, Worktree
 
 TREE = ROOT / "linux"
 SOURCES = ["ctype", "cmdline", "sort", "list_sort", "bsearch", "hexdump", "kstrtox", "rbtree"]
 SKIP = "--exclude-dir=.git --exclude=.git --exclude-dir=build"
 FIND = "find . -name .git -prune -o -path ./build -prune -o -type f -print | wc -l"
-WRITE = "dd if=/dev/zero of=big bs=1M count=512 2>/dev/null"
 # Each is a name, a script, and a script whose output shows that the work was done.
 ROWS = [
     ("`git status`, first", "git status --porcelain", ""),
@@ -28,8 +27,7 @@ ROWS = [
         f'while read -r file; do echo >> "$file"; done < {ROOT}/append.txt',
         f"xargs cat < {ROOT}/append.txt | cksum",
     ),
-    ("write 512 MiB", WRITE, "wc -c < big; rm big"),
-    ("write it again, into the memory just freed", WRITE, "wc -c < big"),
+    ("write 512 MiB", "dd if=/dev/zero of=big bs=1M count=512 2>/dev/null", "wc -c < big"),
     ("`make -j2 defconfig`", "make -j2 defconfig >/dev/null", "cksum < .config"),
 ]
 
@@ -89,6 +87,7 @@ def fresh(table: Table, wanted: Collection[type[Tool]]) -> None:
 def operations(table: Table, tool: Tool, view: Path) -> None:
     for row, script, proof in ROWS:
         output: list[str] = []
+        touch_memory()
         table.time(row, tool.name, partial(collect, output, tool, view, script))
         table.same(row, tool.name, (output, tool.run(view, proof or ":")))
     if server := tool.server(view):

@@ -1,5 +1,6 @@
 """Timing commands, and keeping the results."""
 
+import mmap
 import os
 import resource
 import statistics
@@ -31,6 +32,12 @@ def warm(tree: Path) -> None:
         sh("tar -cf - . | cat >/dev/null", tree)
         if done > 0 and disk_reads() - before < 1:
             return
+
+
+def touch_memory() -> None:
+    """Uses and frees 2 GiB. A virtual machine may have to get unused memory from its host, which
+    would slow whichever tool happened to need it."""
+    mmap.mmap(-1, 2 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def disk_reads() -> float:
