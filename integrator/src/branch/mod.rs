@@ -67,6 +67,7 @@ impl Workspace {
                 (self.task(&landed.task)?, self.change_set(landed.change_set)?);
             // Its undo has left these edits to the user.
             if !landed.undo
+                && !landed.skipped.is_empty()
                 && !self.ledger.read(|rows| rows.standing(&landed.task))?.contains(&landed)
             {
                 change_set.operations.retain(|it| !landed.has_skipped(&it.at));

@@ -23,8 +23,8 @@ impl Integrator<'_> {
         let _turn = self.take_turn()?.ok_or_else(stopped)?;
         let locked = workspace.lock()?;
         let mut task = workspace.task(id)?;
-        let (mut all, mut standing) =
-            workspace.ledger.read(|rows| Ok((rows.landings_of(id)?, rows.standing(id)?)))?;
+        let mut all = workspace.ledger.read(|rows| rows.landings_of(id))?;
+        let mut standing = Landed::standing(all.clone());
         // A task that was discarded on its way to a second landing still has its first.
         let has_landed =
             task.state == State::Landed || task.state.is_finished() && !standing.is_empty();
