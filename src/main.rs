@@ -12,10 +12,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
-use iop_overlay::guard::GIT_VARIABLES;
+use iop_base::GIT_VARIABLES;
 
 fn main() -> ExitCode {
-    iop_overlay::guard::helper();
+    iop_guard::helper();
     iop_overlay::fuse::helper();
     let result = forget_git_variables().and_then(|()| commands::Cli::parse().run());
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -16,6 +16,7 @@ pub mod paths;
 pub mod prompt;
 pub mod queue;
 pub mod role;
+pub mod sandbox;
 pub mod shard;
 pub mod spec;
 pub mod task;

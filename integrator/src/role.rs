@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use iop_overlay::guard::{PORTS, Sandbox};
+use iop_guard::{PORTS, Sandbox};
 use iop_overlay::path::{self, as_bytes};
 use iop_overlay::{Context, Hash, Result, Snapshot, View};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -110,7 +110,7 @@ impl Workspace {
         snapshot: &Snapshot,
     ) -> Result<Job<'a>> {
         let port = self.port(0..500, task.number);
-        let mut sandbox = view.sandbox(snapshot, self.guard(task.spec.guard)?, port)?;
+        let mut sandbox = crate::sandbox::of(view, snapshot, self.guard(task.spec.guard)?, port)?;
         sandbox.lease = Some(self.task_dir(task.id()).join("lease"));
         let repositories = self.write_repositories(task, view, snapshot)?;
         Ok(Job {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use iop_overlay::guard::Guard;
+use iop_guard::Guard;
 use iop_overlay::scope::Access;
 use serde::{Deserialize, Serialize};
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use tempfile::NamedTempFile;
 
-use crate::{Context, Error, Hash, RepoPath, Result, sys};
+use crate::{Context, Error, Hash, RepoPath, Result};
 
 const MAGIC: &[u8; 12] = b"iop-changes\n";
 const FORMAT: u32 = 1;
@@ -189,7 +189,8 @@ impl ChangeSet {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = File::open(path).and_then(|file| sys::map(&file)).at("read", path)?;
+        let bytes =
+            File::open(path).and_then(|file| crate::durable::map(&file)).at("read", path)?;
         Self::parse(bytes).at("read", path)
     }
 

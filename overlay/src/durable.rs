@@ -33,3 +33,11 @@ pub fn write_parts(path: &Path, parts: &[&[u8]]) -> Result<()> {
 fn parent(path: &Path) -> &Path {
     path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
+
+/// Maps a pack, a snapshot's index or a change set.
+#[allow(unsafe_code)]
+pub(crate) fn map(file: &std::fs::File) -> std::io::Result<bytes::Bytes> {
+    // SAFETY: these files are written once and only ever unlinked, and the ranges that gc punches
+    // out of a pack belong to no snapshot, so no byte that is read changes under the mapping.
+    unsafe { crate::sys::map(file) }
+}

@@ -4,27 +4,23 @@
 pub mod change_set;
 pub mod disk;
 pub mod durable;
-mod error;
 pub mod freeze;
 pub mod fuse;
 pub mod gc;
 pub mod git;
-pub mod guard;
 mod hash;
 pub mod layer;
-pub mod path;
 pub mod pin;
 pub mod scope;
 pub mod snapshot;
 pub mod stat;
 mod state;
 pub mod store;
-pub mod sys;
 pub mod view;
 
 pub use change_set::{ChangeSet, Contents, Kind, Operation, Version};
-pub use error::{Context, Error, Result};
 pub use hash::Hash;
+pub use iop_base::{Context, Error, Result, path, sys};
 pub use path::RepoPath;
 pub use scope::Scope;
 pub use snapshot::Snapshot;

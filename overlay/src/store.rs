@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{Context, Hash, Result, durable, sys};
+use crate::{Context, Hash, Result, durable};
 
 /// A file of this size gets a pack to itself.
 pub const LARGE: u64 = 2 << 20;
@@ -64,7 +64,7 @@ impl Store {
             if mapped.len() >= MAPPED {
                 mapped.clear();
             }
-            mapped.insert(blob.pack, sys::map(&File::open(self.pack_path(blob.pack))?)?);
+            mapped.insert(blob.pack, crate::durable::map(&File::open(self.pack_path(blob.pack))?)?);
         }
         match &mapped[&blob.pack] {
             pack if pack.len() >= end => Ok(pack.slice(blob.offset as usize..end)),
@@ -143,7 +143,7 @@ impl<'a> Writer<'a> {
         let (pack, file) = self.create()?;
         let mut hasher = blake3::Hasher::new();
         if rustix::fs::ioctl_ficlone(&file, source).is_ok() {
-            hasher.update(&sys::map(&file)?);
+            hasher.update(&crate::durable::map(&file)?);
         } else {
             let mut chunk = vec![0; CHUNK];
             while let length @ 1.. = source.read(&mut chunk)? {

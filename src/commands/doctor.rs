@@ -5,8 +5,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use iop_guard::{self as guard, Guard};
 use iop_integrator::spec::{Isolation, Spec};
-use iop_overlay::guard::{self, Guard};
 use iop_overlay::view::{Backing, Recipe};
 use iop_overlay::{Context, Error, Result, Scope, State, View, git, pin};
 use serde::Serialize;

@@ -1,7 +1,11 @@
 //! End-to-end tests: the real binary, real git and real mounts.
 
+mod agents;
+mod at_home;
 mod branch;
+mod checkpoints;
 mod ci;
+mod conflicts;
 mod doctor;
 mod exports;
 mod fallbacks;
@@ -9,18 +13,24 @@ mod faults;
 mod formats;
 mod freezing;
 mod git;
+mod git_config;
+mod honesty;
 mod hook;
 mod integrating;
+mod leaks;
 mod manual;
 mod model;
 mod monitor;
+mod output;
 mod pin;
 mod project;
 mod repositories;
 mod retention;
 mod running;
+mod runs;
 mod second_thoughts;
 mod semantics;
 mod shards;
+mod streaming;
 mod verifying;
 mod workflow;

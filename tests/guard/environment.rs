@@ -6,7 +6,8 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Command;
 
-use iop_overlay::guard::{GIT_VARIABLES, Guard};
+use iop_base::GIT_VARIABLES;
+use iop_guard::Guard;
 
 use crate::host::*;
 

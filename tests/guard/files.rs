@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use iop_overlay::guard::{self, Guard, SETUP_FAILED};
+use iop_guard::{self as guard, Guard, SETUP_FAILED};
 
 use crate::host::*;
 
@@ -118,7 +118,7 @@ fn a_sibling_of_the_workspace_resolves_from_the_view() {
         write(host.root.join("code/lib/file"), "sibling\n");
         write(host.root.join("code/.git/HEAD"), "");
         for guard in ALL {
-            guard::link_siblings(&host.view("a"), &host.workspace).unwrap();
+            iop_overlay::view::link_siblings(&host.view("a"), &host.workspace).unwrap();
             let script = "cat ../lib/file ../app/file; no test -e ../.git";
             assert_eq!(stdout(&mut host.sh(&host.sandbox(guard, "a"), script)), "sibling\na\n");
         }
@@ -169,7 +169,7 @@ fn a_running_task_keeps_no_other_view_alive() {
         if is_root() || shared {
             eventually(|| server.has_exited());
         }
-        guard::release(&server.point).unwrap();
+        fs::remove_dir(&server.point).unwrap();
         eventually(|| server.has_exited());
         assert!(!server.point.exists());
     }

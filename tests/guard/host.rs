@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use iop_overlay::guard::{Guard, Sandbox};
+use iop_guard::{Guard, Sandbox};
 use tempfile::TempDir;
 
 pub const GUARDS: [Guard; 2] = [Guard::Namespace, Guard::Landlock];

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::{env, thread};
 
-use iop_overlay::guard::{Guard, Sandbox};
+use iop_guard::{Guard, Sandbox};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::host::*;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use iop_overlay::guard::{self, Guard};
+use iop_guard::{self as guard, Guard};
 use iop_overlay::view::{Backing, Recipe};
 use iop_overlay::{Error, Result, Snapshot, View, view};
 

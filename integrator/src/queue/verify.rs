@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use iop_overlay::guard::Guard;
+use iop_guard::Guard;
 use iop_overlay::{Context, Hash, Operation, Result, Snapshot, View};
 
 use crate::history::Merged;

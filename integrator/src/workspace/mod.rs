@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use iop_overlay::guard::Guard;
+use iop_guard::Guard;
 use iop_overlay::pin::{self, Progress};
 use iop_overlay::{ChangeSet, Context, Error, Hash, Result, Snapshot, State, View};
 use parking_lot::Mutex;

@@ -137,7 +137,7 @@ impl Mount {
             self.detach(self.server().is_none()).map_err(in_use)?;
         }
         // With the directory gone, nobody can take it for an empty view, or write into it.
-        crate::guard::release(&self.point)?;
+        release(&self.point)?;
         if !self.server_ends() {
             let point = self.point.display();
             return Err(in_use(Error::new(format!("another mount namespace still holds {point}"))));
@@ -169,5 +169,18 @@ impl Mount {
             let _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut ended, Some(&PATIENCE)));
         }
         self.layer().server().is_none()
+    }
+}
+
+/// Takes a view that was just unmounted out of every task's namespace, by removing its mount point.
+/// **Call this after each unmount, before waiting for the server to exit.**
+///
+/// A namespace starts with a copy of every mount, and an ordinary user cannot unmount those. The
+/// host's unmount reaches them only where mounts are shared, as under systemd and not in Docker.
+/// Removing the mount point detaches them everywhere.
+pub(super) fn release(mount_point: &Path) -> Result<()> {
+    match fs::remove_dir(mount_point) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        result => result.at("remove", mount_point),
     }
 }

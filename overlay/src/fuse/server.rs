@@ -13,7 +13,7 @@ use super::Mount;
 use super::adapter::{Adapter, Connection};
 use super::burst::Burst;
 use crate::layer::Filesystem;
-use crate::{Context, Result, Snapshot, guard, sys};
+use crate::{Context, Result, Snapshot, sys};
 
 pub(super) const ARGUMENT: &str = "__serve";
 pub(super) const READY: &str = "ready";
@@ -39,7 +39,11 @@ pub fn helper() {
 
 fn serve(mount: &Mount) -> Result<()> {
     // The view outlives its maker, and must keep none of that process's pipes open.
-    sys::close_inherited();
+    // SAFETY: `helper` runs first in `main`, so nothing owns a descriptor yet.
+    #[allow(unsafe_code)]
+    unsafe {
+        sys::close_inherited()
+    };
     rustix::process::setsid()?;
     sys::unblock_signals()?;
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
@@ -74,7 +78,7 @@ fn serve(mount: &Mount) -> Result<()> {
 fn end_on(mut signals: Signals, mount: &Mount) {
     signals.forever().next();
     let _ending = ENDING.lock();
-    let ended = mount.detach(true).and_then(|()| guard::release(&mount.point));
+    let ended = mount.detach(true).and_then(|()| super::mount::release(&mount.point));
     if let Err(error) = &ended {
         let _ = writeln!(std::io::stderr(), "{error}");
     }

@@ -7,9 +7,9 @@ use std::process::Command;
 
 use bstr::{BString, ByteSlice};
 
-use crate::guard::GIT_VARIABLES;
 use crate::snapshot::Installed;
 use crate::{Context, Error, Result};
+use iop_base::GIT_VARIABLES;
 
 /// Earlier ones trust a monitor about submodules, or mishandle its directory entries.
 const MONITOR_SINCE: (u32, u32) = (2, 37);

@@ -26,7 +26,7 @@ pub(crate) use repository::{Installed, Location};
 
 use crate::stat::{Stat, Xattrs};
 use crate::store::{Blob, Store};
-use crate::{Context, Error, Hash, Result, Scope, State, path, sys};
+use crate::{Context, Error, Hash, Result, Scope, State, path};
 
 const MAGIC: [u8; 12] = *b"iop-snapshot";
 const FORMAT: u32 = 1;
@@ -126,7 +126,7 @@ impl Snapshot {
         let path = Self::path(state, id);
         let file = File::open(&path).at("open the snapshot", &path)?;
         file.lock_shared().at("lock", &path)?;
-        let mut bytes = sys::map(&file).at("read", &path)?;
+        let mut bytes = crate::durable::map(&file).at("read", &path)?;
         let damaged = || Error::new(format!("the snapshot {} is damaged", path.display()));
         let (header, _) = Header::read_from_prefix(&bytes).map_err(|_| damaged())?;
         if header.magic == MAGIC && header.format != FORMAT {

@@ -7,7 +7,7 @@
 //! ```
 
 pub(crate) mod checkout;
-mod sandbox;
+mod siblings;
 mod stage;
 pub(crate) mod write;
 
@@ -21,12 +21,13 @@ use rustix::fs::{CWD, RenameFlags};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+pub use siblings::link_siblings;
 pub use stage::{commit_prior, keep_as_source};
 
 use crate::fuse::Mount;
 use crate::layer::{Layer, TOUCHED};
 use crate::pin::metadata;
-use crate::{Context, Error, Hash, Result, Snapshot, State, disk, durable, guard, path};
+use crate::{Context, Error, Hash, Result, Snapshot, State, disk, durable, path};
 
 pub(crate) const RECORD: &str = ".iop-view";
 const FORMAT: u32 = 1;
@@ -109,7 +110,7 @@ impl View {
         for dir in [self.layer().dir, self.root()] {
             fs::create_dir_all(&dir).at("create", &dir)?;
         }
-        guard::link_siblings(&self.root(), &snapshot.scope().base)?;
+        link_siblings(&self.root(), &snapshot.scope().base)?;
         let write_record =
             || durable::write(&self.dir().join(RECORD), &serde_json::to_vec(&self.record)?);
         match self.record.backing {
@@ -202,7 +203,6 @@ impl View {
         self.unmount()?;
         checkout::forget_worktree(self)?;
         let _removing = keep_sweeps_away(&self.state)?;
-        guard::unlink_scratch(&self.scratch());
         // The record goes first: half a view must never pass for a task's deletions.
         let _ = fs::remove_file(self.dir().join(RECORD));
         [self.dir(), self.layer().dir, self.scratch()]

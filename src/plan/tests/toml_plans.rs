@@ -1,5 +1,5 @@
+use iop_guard::Guard;
 use iop_integrator::spec::{Check, Drift, Isolation, Review};
-use iop_overlay::guard::Guard;
 
 use super::*;
 

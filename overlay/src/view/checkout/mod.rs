@@ -9,7 +9,7 @@ use std::fs;
 
 pub(crate) use stamps::touched;
 pub(crate) use users::refuse_in_use;
-pub(crate) use worktree::{admit_worktree, forget_worktree, is_linked, worktree_moved};
+pub(crate) use worktree::{forget_worktree, is_linked, worktree_moved};
 
 use crate::pin::metadata;
 use crate::snapshot::Pinned;

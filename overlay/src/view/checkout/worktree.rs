@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::read;
 use crate::disk::remove_tree;
 use crate::git::{self, Notes};
-use crate::guard::{Guard, Sandbox};
-use crate::path::{self, as_bytes, as_path};
+use crate::path::{self, as_bytes};
 use crate::snapshot::Pinned;
 use crate::view::Backing;
 use crate::{Context, Result, Snapshot, View, durable};
@@ -208,30 +207,11 @@ pub(crate) fn forget_worktree(view: &View) -> Result<()> {
     Ok(())
 }
 
-/// Lets a guarded task use the real repository's metadata, as a linked worktree must.
-pub(crate) fn admit_worktree(
-    view: &View,
-    _snapshot: &Snapshot,
-    sandbox: &mut Sandbox,
-) -> Result<()> {
-    for (number, Link { common_dir, .. }) in links(view)?.into_iter().enumerate() {
-        sandbox.read_only.retain(|dir| !dir.starts_with(&common_dir));
-        // `git worktree repair` and `remove` reach the user's other worktrees through it.
-        let others = fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten();
-        let pointers = others.filter_map(|entry| {
-            let pointer = fs::read(entry.path().join("gitdir")).ok()?;
-            entry.path().join(as_path(pointer.trim_end())).parent()?.canonicalize().ok()
-        });
-        let is_covered = |dir: &PathBuf| {
-            let mut covered = sandbox.shows.iter().map(|(_, real)| real).chain([&sandbox.state]);
-            covered.any(|it| dir.starts_with(it) || it.starts_with(dir))
-        };
-        let pointers: Vec<_> = pointers.filter(|dir| !is_covered(dir)).collect();
-        sandbox.read_only.extend(pointers);
-        match sandbox.guard {
-            Guard::Namespace => sandbox.shows.push((common_dir, passage(view, number))),
-            _ => sandbox.own.push(common_dir),
-        }
+impl View {
+    /// For a worktree: each real git directory that it must write, and the path that leads there
+    /// from inside a namespace.
+    pub fn linked_git_dirs(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let links = links(self)?.into_iter().enumerate();
+        Ok(links.map(|(number, link)| (link.common_dir, passage(self, number))).collect())
     }
-    Ok(())
 }

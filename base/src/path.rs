@@ -84,6 +84,11 @@ pub fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
 }
 
+/// The directories above a path, nearest first, ending in the root.
+pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(Some(path), |it| (!it.is_empty()).then(|| split(it).0)).skip(1)
+}
+
 /// What follows `dir` in `path`, if `path` is `dir` or lies below it.
 pub fn below<'a>(dir: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
     match path.strip_prefix(dir)? {
@@ -131,7 +136,7 @@ pub mod text {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BString, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let (path, _) = gix::quote::ansi_c::undo(text.as_str().into()).map_err(D::Error::custom)?;
+        let (path, _) = gix_quote::ansi_c::undo(text.as_str().into()).map_err(D::Error::custom)?;
         Ok(path.into_owned())
     }
 }

@@ -13,7 +13,7 @@ use super::Sandbox;
 /// The setting's names up to pnpm 10, and from 11 on.
 const STORE_DIR: [&str; 2] = ["npm_config_store_dir", "pnpm_config_store_dir"];
 
-pub(super) fn keep_store_outside(sandbox: &Sandbox, cwd: &Path, command: &mut Command) {
+pub(crate) fn keep_store_outside(sandbox: &Sandbox, cwd: &Path, command: &mut Command) {
     let in_view = |path: &&Path| sandbox.shows.iter().any(|(view, _)| path.starts_with(view));
     let locked = cwd.ancestors().take_while(in_view).find(|it| it.join("pnpm-lock.yaml").exists());
     // npm warns of the variable, so it is set only where pnpm may run.

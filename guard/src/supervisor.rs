@@ -23,7 +23,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use super::{
     Guard, HELPER, SETUP_FAILED, Sandbox, choose, descendants, environment, landlock, namespace,
 };
-use crate::{Context, Error, Result, sys};
+use iop_base::{Context, Error, Result, sys};
 
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);

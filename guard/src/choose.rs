@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Guard, THIS_PROGRAM, helper_command, landlock, namespace};
-use crate::{Context, Error, Result};
+use iop_base::{Context, Error, Result};
 
 #[derive(Debug, Clone)]
 pub struct Choice {
@@ -50,7 +50,7 @@ fn refusal(program: &Path, guard: Guard) -> Result<Option<Error>> {
 }
 
 /// The trial itself, which leaves its process good for nothing else.
-pub(super) fn trial(guard: &str) -> Result<()> {
+pub(crate) fn trial(guard: &str) -> Result<()> {
     match guard {
         "namespace" => namespace::trial(),
         "landlock" => landlock::trial(),

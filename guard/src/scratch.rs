@@ -7,19 +7,19 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 
-use crate::path::as_bytes;
+use iop_base::path::as_bytes;
 
 /// A path of up to this many bytes leaves room enough for sockets.
 const SHORT: usize = 32;
 
 /// Sixteen characters that stand for the task, on the whole machine.
-pub(super) fn key(scratch: &Path) -> String {
+pub(crate) fn key(scratch: &Path) -> String {
     blake3::hash(as_bytes(scratch)).to_hex()[..16].into()
 }
 
 /// A path to `scratch` that is the same for each command of the task and works outside the guard
 /// too. It is `scratch` itself if that is short, or if `/tmp` has no safe place for a link.
-pub(super) fn short_name(scratch: &Path) -> PathBuf {
+pub(crate) fn short_name(scratch: &Path) -> PathBuf {
     let link = (as_bytes(scratch).len() > SHORT).then(|| link(scratch).ok());
     link.flatten().unwrap_or_else(|| scratch.into())
 }

@@ -2,6 +2,7 @@
 //!
 //! [`Sandbox::command`] runs this program again as a supervisor, which sets the guard up, starts
 //! the command, and outlives every process that the command starts.
+#![forbid(unsafe_code)]
 
 mod choose;
 mod descendants;
@@ -11,7 +12,6 @@ mod namespace;
 mod paths;
 mod pnpm;
 mod scratch;
-mod siblings;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -22,12 +22,10 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use iop_base::{Error, GIT_VARIABLES, Result};
 
 pub use choose::{Choice, choose, choose_with};
-pub use namespace::release;
-pub(crate) use scratch::unlink as unlink_scratch;
-pub use siblings::link_siblings;
+pub use scratch::unlink as unlink_scratch;
 pub use supervisor::helper;
 
 /// How many ports each task has. The last one is for its sccache server.
@@ -35,28 +33,6 @@ pub const PORTS: u16 = 20;
 
 /// The supervisor's exit status when it could not set the guard up. The command did not run.
 pub const SETUP_FAILED: i32 = 125;
-
-/// What ties git to one repository: `git rev-parse --local-env-vars`, and what hooks also inherit.
-pub const GIT_VARIABLES: &[&str] = &[
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_COMMON_DIR",
-    "GIT_CONFIG",
-    "GIT_CONFIG_COUNT",
-    "GIT_CONFIG_PARAMETERS",
-    "GIT_DIR",
-    "GIT_GRAFT_FILE",
-    "GIT_IMPLICIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_INTERNAL_SUPER_PREFIX",
-    "GIT_NAMESPACE",
-    "GIT_NO_REPLACE_OBJECTS",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_PREFIX",
-    "GIT_QUARANTINE_PATH",
-    "GIT_REPLACE_REF_BASE",
-    "GIT_SHALLOW_FILE",
-    "GIT_WORK_TREE",
-];
 
 /// The first argument that makes this program the guard's helper.
 const HELPER: &str = "__guard";

@@ -16,9 +16,9 @@ use landlock::{
 use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 
 use super::Sandbox;
-use crate::{Context, Error, Result};
+use iop_base::{Context, Error, Result};
 
-pub(super) const FIX: &str = "use Linux 5.19 or later with `landlock` in the `lsm=` boot \
+pub(crate) const FIX: &str = "use Linux 5.19 or later with `landlock` in the `lsm=` boot \
     parameter, and in a container a seccomp profile that allows Landlock";
 
 type Rights = BitFlags<AccessFs>;
@@ -31,7 +31,7 @@ fn write() -> Rights {
 }
 
 /// Restricts this process and all that it starts.
-pub(super) fn enter(sandbox: &Sandbox) -> Result<()> {
+pub(crate) fn enter(sandbox: &Sandbox) -> Result<()> {
     let mut rules = Rules::new().map_err(|error| error.hint(FIX))?;
     let shown = sandbox.shows.iter().map(|(_, shown)| shown);
     let unreadable: Vec<_> = shown.chain(&sandbox.hidden).map(|path| resolved(path)).collect();
@@ -60,7 +60,7 @@ pub(super) fn enter(sandbox: &Sandbox) -> Result<()> {
     rules.enforce()
 }
 
-pub(super) fn trial() -> Result<()> {
+pub(crate) fn trial() -> Result<()> {
     Rules::new()?.enforce()?;
     match File::open("/proc/self/status") {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),

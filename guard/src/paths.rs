@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::path::os_text;
+use iop_base::path::os_text;
 
-pub(super) fn serialize<T: Paths, S: Serializer>(paths: &T, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn serialize<T: Paths, S: Serializer>(paths: &T, to: S) -> Result<S::Ok, S::Error> {
     paths.to_text().serialize(to)
 }
 
-pub(super) fn deserialize<'de, T: Paths, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+pub(crate) fn deserialize<'de, T: Paths, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
     T::Text::deserialize(from).map(T::from_text)
 }
 
-pub(super) trait Paths {
+pub(crate) trait Paths {
     /// The same container, of [`Exact`] paths.
     type Text: Serialize + DeserializeOwned;
     fn to_text(&self) -> Self::Text;
@@ -23,7 +23,7 @@ pub(super) trait Paths {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Exact(#[serde(with = "os_text")] PathBuf);
+pub(crate) struct Exact(#[serde(with = "os_text")] PathBuf);
 
 impl Paths for PathBuf {
     type Text = Exact;

@@ -1,7 +1,6 @@
 //! The namespace guard: a private mount namespace in which the workspace's path shows the view.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -15,11 +14,11 @@ use rustix::process::{getegid, geteuid};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::{Sandbox, is_inside};
-use crate::path::as_path;
-use crate::{Context, Result, sys};
+use iop_base::path::as_path;
+use iop_base::{Context, Result, sys};
 
 /// Moves this process, which has one thread, into the task's namespace.
-pub(super) fn enter(sandbox: &Sandbox) -> Result<()> {
+pub(crate) fn enter(sandbox: &Sandbox) -> Result<()> {
     unshare().map_err(|error| error.hint(fix()))?;
     if geteuid().is_root() {
         drop_other_views(sandbox)?;
@@ -49,7 +48,7 @@ pub(super) fn enter(sandbox: &Sandbox) -> Result<()> {
 }
 
 /// Makes each kind of call that [`enter`] makes, on a directory that every machine has.
-pub(super) fn trial() -> Result<()> {
+pub(crate) fn trial() -> Result<()> {
     let path = Path::new("/proc");
     unshare()?;
     Tree::copy(path)?.read_only()?.attach(path)?;
@@ -58,21 +57,8 @@ pub(super) fn trial() -> Result<()> {
     drop_capabilities()
 }
 
-/// Takes a view that was just unmounted out of every task's namespace, by removing its mount point.
-/// **Call this after each unmount, before waiting for the server to exit.**
-///
-/// A namespace starts with a copy of every mount, and an ordinary user cannot unmount those. The
-/// host's unmount reaches them only where mounts are shared, as under systemd and not in Docker.
-/// Removing the mount point detaches them everywhere.
-pub fn release(mount_point: &Path) -> Result<()> {
-    match fs::remove_dir(mount_point) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.at("remove", mount_point),
-    }
-}
-
 /// What to change on this machine so that it allows the namespace.
-pub(super) fn fix() -> &'static str {
+pub(crate) fn fix() -> &'static str {
     let is = |setting: &str, value: &str| {
         fs::read_to_string(Path::new("/proc/sys").join(setting)).is_ok_and(|it| it.trim() == value)
     };
@@ -142,7 +128,7 @@ fn drop_other_views(sandbox: &Sandbox) -> Result<()> {
 fn mount_point(line: &[u8]) -> Option<PathBuf> {
     let field = line.split_str(" ").nth(4)?.replace("\"", "\\\"");
     let quoted = [b"\"", &field[..], b"\""].concat();
-    let (path, _) = gix::quote::ansi_c::undo(quoted.as_bstr()).ok()?;
+    let (path, _) = gix_quote::ansi_c::undo(quoted.as_bstr()).ok()?;
     Some(as_path(&path).into())
 }
 

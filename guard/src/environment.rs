@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
 use super::{Guard, PORTS, Sandbox, pnpm, rebase, scratch};
-use crate::{Context, Error, Result};
+use iop_base::{Context, Error, Result};
 
 /// Settings that name a directory which a build writes, and which two trees cannot share.
 const BUILD_OUTPUTS: &[&str] = &[
@@ -24,7 +24,7 @@ const BUILD_OUTPUTS: &[&str] = &[
 ];
 
 /// Gives `command` the task's variables, and returns where it is to start.
-pub(super) fn set(sandbox: &Sandbox, command: &mut Command) -> Result<PathBuf> {
+pub(crate) fn set(sandbox: &Sandbox, command: &mut Command) -> Result<PathBuf> {
     for (name, value) in env::vars_os() {
         if let Some(value) = redirect(sandbox, &name, &value)? {
             command.env(name, value);

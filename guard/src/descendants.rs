@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 /// Sends each signal to every descendant, parents first.
-pub(super) fn signal(signals: &[Signal]) {
+pub(crate) fn signal(signals: &[Signal]) {
     let mut children = children_by_parent();
     let mut found = children.remove(&getpid()).unwrap_or_default();
     while let Some(pid) = found.pop() {
@@ -38,6 +38,6 @@ fn parent(stat: &[u8]) -> Option<Pid> {
     parse(rest.to_str().ok()?.split_whitespace().nth(1)?)
 }
 
-pub(super) fn parse(pid: &str) -> Option<Pid> {
+pub(crate) fn parse(pid: &str) -> Option<Pid> {
     Pid::from_raw(pid.parse().ok().filter(|&pid| pid > 0)?)
 }

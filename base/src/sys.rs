@@ -1,4 +1,4 @@
-//! Every `unsafe` block of the project: short wrappers, each with its safety argument.
+//! Raw system calls, in short wrappers. Each is safe for any caller, or is marked `unsafe`.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -6,10 +6,12 @@ use std::io;
 
 use bytes::Bytes;
 
-/// Maps a file that nobody rewrites: a pack, a snapshot index or a change set.
-pub fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: these files are written once and only ever unlinked, and the ranges that gc punches
-    // out of a pack belong to no snapshot, so no byte that is read changes under the mapping.
+/// Maps a whole file.
+///
+/// # Safety
+/// No byte that is read may change, or be cut off, while the mapping lives.
+pub unsafe fn map(file: &File) -> io::Result<Bytes> {
+    // SAFETY: the caller vouches that the file stays as it is.
     let map = unsafe { memmap2::Mmap::map(file) }?;
     Ok(Bytes::from_owner(map))
 }
@@ -80,9 +82,12 @@ pub fn unblock_signals() -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Closes every descriptor above standard error. For the very start of a process only.
-pub fn close_inherited() {
-    // SAFETY: this runs before anything in the process has opened or wrapped a descriptor.
+/// Closes every descriptor above standard error.
+///
+/// # Safety
+/// Nothing in the process may own such a descriptor, as at its very start.
+pub unsafe fn close_inherited() {
+    // SAFETY: the caller vouches that no descriptor has an owner.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
 

@@ -1,0 +1,82 @@
+//! What the guard is to show and hide for a view.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use iop_guard::{Guard, Sandbox};
+use iop_overlay::path::{self, as_path};
+use iop_overlay::view::Backing;
+use iop_overlay::{Context, Result, Snapshot, View};
+
+/// For a command that starts in the view's own path. `guard` is not `Auto`.
+pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, port: u16) -> Result<Sandbox> {
+    let (state, scope, root) = (&view.state, snapshot.scope(), view.root());
+    let both = |tree_path: &[u8]| (path::under(&root, tree_path), scope.real(tree_path));
+    let shows: Vec<_> = scope.outermost().into_iter().map(both).collect();
+    let mut shares = Vec::new();
+    for (placeholder, real) in snapshot.about.shares.iter().map(|it| both(it.as_bytes())) {
+        fit_placeholder(&placeholder, &real, guard).at("share", &real)?;
+        shares.push((real, placeholder));
+    }
+    let is_outside = |dir: &PathBuf| !shows.iter().any(|(_, real)| dir.starts_with(real));
+    let git_dirs = snapshot.about.repositories.iter().flat_map(|it| it.git_dirs());
+    let mut sandbox = Sandbox {
+        guard,
+        state: state.dir.clone(),
+        hidden: vec![state.views(), state.layers(), state.scratch()],
+        own: vec![view.dir(), view.scratch()],
+        read_only: git_dirs.filter(is_outside).collect(),
+        shows,
+        shares,
+        cwd: view.path(),
+        scratch: view.scratch(),
+        port,
+        lease: None,
+        interactive: false,
+    };
+    if view.record.backing == Backing::Worktree {
+        admit_worktree(view, &mut sandbox)?;
+    }
+    Ok(sandbox)
+}
+
+/// A namespace mounts the real path on an empty placeholder. Without one, a symlink leads there.
+fn fit_placeholder(placeholder: &Path, real: &Path, guard: Guard) -> std::io::Result<()> {
+    match (guard, placeholder.is_symlink()) {
+        (Guard::Namespace, true) => {
+            fs::remove_file(placeholder)?;
+            if real.is_dir() { fs::create_dir(placeholder) } else { fs::write(placeholder, "") }
+        }
+        (Guard::Namespace, false) | (_, true) => Ok(()),
+        (_, false) => {
+            fs::remove_dir(placeholder).or_else(|_| fs::remove_file(placeholder))?;
+            symlink(real, placeholder)
+        }
+    }
+}
+
+/// Lets a guarded task use the real repository's metadata, as a linked worktree must.
+fn admit_worktree(view: &View, sandbox: &mut Sandbox) -> Result<()> {
+    for (common_dir, passage) in view.linked_git_dirs()? {
+        sandbox.read_only.retain(|dir| !dir.starts_with(&common_dir));
+        // `git worktree repair` and `remove` reach the user's other worktrees through it.
+        let others = fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten();
+        let pointers = others.filter_map(|entry| {
+            let pointer = fs::read(entry.path().join("gitdir")).ok()?;
+            entry.path().join(as_path(pointer.trim_end())).parent()?.canonicalize().ok()
+        });
+        let is_covered = |dir: &PathBuf| {
+            let mut covered = sandbox.shows.iter().map(|(_, real)| real).chain([&sandbox.state]);
+            covered.any(|it| dir.starts_with(it) || it.starts_with(dir))
+        };
+        let pointers: Vec<_> = pointers.filter(|dir| !is_covered(dir)).collect();
+        sandbox.read_only.extend(pointers);
+        match sandbox.guard {
+            Guard::Namespace => sandbox.shows.push((common_dir, passage)),
+            _ => sandbox.own.push(common_dir),
+        }
+    }
+    Ok(())
+}
