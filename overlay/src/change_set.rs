@@ -5,115 +5,31 @@
 //! magic (12)  format (u32)  content…  footer (JSON)  footer length (u64)
 //! ```
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::collections::HashMap;
+use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use iop_base::{Context, Error, Result};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 use tempfile::NamedTempFile;
 
-use crate::{Context, Error, Hash, RepoPath, Result};
+use crate::content::{ContentRef, Contents};
+use crate::durable;
+use crate::hash::Hash;
+use crate::operation::{Operation, Version};
 
 const MAGIC: &[u8; 12] = b"iop-changes\n";
 const FORMAT: u32 = 1;
-const HEADER: usize = MAGIC.len() + 4;
+const HEADER: u64 = MAGIC.len() as u64 + 4;
+const TRAILER: u64 = 8;
 /// Room for about two million operations.
 const FOOTER_LIMIT: u64 = 1 << 30;
 
-/// The kinds of file that git, and so a change set, can tell apart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    File,
-    Executable,
-    Symlink,
-}
-
-impl Kind {
-    /// From `st_mode`. `None` for a directory or a special file.
-    pub fn of(mode: u32) -> Option<Self> {
-        match mode & libc::S_IFMT {
-            libc::S_IFLNK => Some(Self::Symlink),
-            libc::S_IFREG if mode & 0o100 != 0 => Some(Self::Executable),
-            libc::S_IFREG => Some(Self::File),
-            _ => None,
-        }
-    }
-
-    pub fn git_mode(self) -> u32 {
-        match self {
-            Self::File => 0o100644,
-            Self::Executable => 0o100755,
-            Self::Symlink => 0o120000,
-        }
-    }
-}
-
-/// What a path holds. The content is the working tree's bytes, or a symlink's target.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Version {
-    pub kind: Kind,
-    pub hash: Hash,
-}
-
-impl Version {
-    pub fn of(kind: Kind, content: &[u8]) -> Self {
-        Self { kind, hash: Hash::of(content) }
-    }
-}
-
-/// One path's change. Directories are implied: a file that becomes a directory is one deletion and
-/// some additions.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Operation {
-    #[serde(flatten)]
-    pub at: RepoPath,
-    pub old: Option<Version>,
-    pub new: Option<Version>,
-    /// Permission bits for a file that has no predecessor to take them from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub permissions: Option<u16>,
-}
-
-impl Operation {
-    pub fn new(at: RepoPath, old: Option<Version>, new: Option<Version>) -> Self {
-        Self { at, old, new, permissions: None }
-    }
-
-    /// `add`, `delete`, `change`, `mode`, `symlink` or `kind`.
-    pub fn verb(&self) -> &'static str {
-        let is_link = |version: Version| version.kind == Kind::Symlink;
-        match (self.old, self.new) {
-            (None, _) => "add",
-            (_, None) => "delete",
-            (Some(old), Some(new)) if is_link(old) != is_link(new) => "kind",
-            (Some(old), _) if is_link(old) => "symlink",
-            (Some(old), Some(new)) if old.hash == new.hash => "mode",
-            _ => "change",
-        }
-    }
-
-    pub fn inverse(&self) -> Self {
-        Self { old: self.new, new: self.old, ..self.clone() }
-    }
-}
-
-/// Anything that can give content by its hash.
-pub trait Contents {
-    fn content(&self, hash: Hash) -> Result<Bytes>;
-}
-
-impl<F: Fn(Hash) -> Result<Bytes>> Contents for F {
-    fn content(&self, hash: Hash) -> Result<Bytes> {
-        self(hash)
-    }
-}
-
 #[derive(Serialize, Deserialize)]
-struct Footer {
+struct ChangeSetFooter {
     base: Hash,
     operations: Vec<Operation>,
     /// Hash and length of each content, in file order.
@@ -128,8 +44,9 @@ pub struct ChangeSet {
     pub base: Hash,
     /// Sorted by place, one for each.
     pub operations: Vec<Operation>,
-    contents: HashMap<Hash, Bytes>,
-    bytes: Bytes,
+    contents: Arc<HashMap<Hash, ContentRef>>,
+    file: ContentRef,
+    bytes: OnceLock<Bytes>,
 }
 
 impl ChangeSet {
@@ -151,20 +68,19 @@ impl ChangeSet {
                 if !seen.insert(hash) {
                     continue;
                 }
-                let content = from.content(hash)?;
-                if Hash::of(&content) != hash {
+                let content = from.locate(hash)?;
+                if content.copy_to(&mut file).at("write", &path)? != hash {
                     return Err(Error::new(format!("{} changed while it was read", operation.at))
                         .hint("stop what writes to it, then run this again"));
                 }
-                file.write_all(&content).at("write", &path)?;
-                contents.push((hash, content.len() as u64));
+                contents.push((hash, content.len()));
             }
         }
-        let footer = serde_json::to_vec(&Footer { base, operations, contents })?;
+        let footer = serde_json::to_vec(&ChangeSetFooter { base, operations, contents })?;
         file.write_all(&footer).at("write", &path)?;
         file.write_all(&(footer.len() as u64).to_le_bytes()).at("write", &path)?;
         let file = file.into_inner().map_err(|error| error.into_error()).at("write", &path)?;
-        crate::durable::persist(file, &path)?;
+        durable::persist(file, &path)?;
         Self::open(&path)
     }
 
@@ -189,38 +105,41 @@ impl ChangeSet {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes =
-            File::open(path).and_then(|file| crate::durable::map(&file)).at("read", path)?;
-        Self::parse(bytes).at("read", path)
+        let length = path.metadata().at("read", path)?.len();
+        Self::parse(ContentRef::in_file(path, 0, length)).at("read", path)
     }
 
-    /// Reads a change set, and checks its structure and every path. [`Self::verify`] checks content.
-    pub fn parse(bytes: Bytes) -> Result<Self> {
+    /// Reads the operations, and checks the structure and every path. [`Self::verify`] checks
+    /// content.
+    pub fn parse(file: impl Into<ContentRef>) -> Result<Self> {
+        let file = file.into();
         let damaged = |why: &str| Error::new(format!("the change set is damaged: {why}"));
-        let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| Error::new("not a change set"))?;
-        let (format, rest) = rest.split_first_chunk().ok_or_else(|| damaged("cut short"))?;
-        let format = u32::from_le_bytes(*format);
+        let header = file.slice(0, HEADER).bytes()?;
+        let format = header.strip_prefix(MAGIC).ok_or_else(|| Error::new("not a change set"))?;
+        let format = u32::from_le_bytes(format.try_into().map_err(|_| damaged("cut short"))?);
         if format != FORMAT {
             return Err(Error::newer_format("the change set", format, FORMAT));
         }
-        let (rest, length) = rest.split_last_chunk().ok_or_else(|| damaged("cut short"))?;
-        let length = u64::from_le_bytes(*length);
-        if length > FOOTER_LIMIT.min(rest.len() as u64) {
+        let rest = file.len().checked_sub(HEADER + TRAILER).ok_or_else(|| damaged("cut short"))?;
+        let length = file.slice(HEADER + rest, TRAILER).bytes()?;
+        let length = u64::from_le_bytes(length[..].try_into()?);
+        if length > FOOTER_LIMIT.min(rest) {
             return Err(damaged("cut short"));
         }
-        let (body, footer) = rest.split_at(rest.len() - length as usize);
-        let footer: Footer =
-            serde_json::from_slice(footer).map_err(|error| damaged(&error.to_string()))?;
+        let mut body = file.slice(HEADER, rest - length);
+        let footer = BufReader::new(file.slice(HEADER + body.len(), length).reader());
+        let footer: ChangeSetFooter =
+            serde_json::from_reader(footer).map_err(|error| damaged(&error.to_string()))?;
 
-        let mut body = bytes.slice(HEADER..HEADER + body.len());
         let mut contents = HashMap::with_capacity(footer.contents.len());
         for (hash, length) in footer.contents {
-            if length > body.len() as u64 {
+            if length > body.len() {
                 return Err(damaged("content is missing"));
             }
-            contents.insert(hash, body.split_to(length as usize));
+            contents.insert(hash, body.slice(0, length));
+            body = body.slice(length, u64::MAX);
         }
-        let Footer { base, operations, .. } = footer;
+        let ChangeSetFooter { base, operations, .. } = footer;
         if !body.is_empty() || !operations.is_sorted_by(|a, b| a.at < b.at) {
             return Err(damaged("its parts are out of order"));
         }
@@ -237,29 +156,49 @@ impl ChangeSet {
                 return Err(damaged(&format!("the operation on {} is invalid", operation.at)));
             }
         }
-        Ok(Self { hash: Self::name(base, &operations), base, operations, contents, bytes })
+        let (hash, contents) = (Self::name(base, &operations), Arc::new(contents));
+        Ok(Self { hash, base, operations, contents, file, bytes: OnceLock::new() })
     }
 
     /// Checks every content against its hash.
     pub fn verify(&self) -> Result<()> {
-        match self.contents.iter().all(|(hash, content)| Hash::of(content) == *hash) {
-            true => Ok(()),
-            false => Err(Error::new("the change set is damaged: content does not match its hash")),
+        for (hash, content) in self.contents.iter() {
+            if content.hash()? != *hash {
+                return Err(Error::new(
+                    "the change set is damaged: content does not match its hash",
+                ));
+            }
         }
+        Ok(())
     }
 
     /// The whole file.
+    pub fn file(&self) -> &ContentRef {
+        &self.file
+    }
+
+    /// Writes a copy into `dir`, and checks its content on the way.
+    pub fn copy_into(&self, dir: &Path) -> Result<Self> {
+        Self::create(dir, self.base, self.operations.clone(), self)
+    }
+
+    /// Where a content is, if the change set holds it.
+    pub fn find(&self, hash: Hash) -> Option<ContentRef> {
+        self.contents.get(&hash).cloned()
+    }
+
+    /// The whole file in memory.
     pub fn bytes(&self) -> &Bytes {
-        &self.bytes
+        self.bytes.get_or_init(|| self.file.bytes().unwrap_or_default())
     }
 
     pub fn get(&self, hash: Hash) -> Option<Bytes> {
-        self.contents.get(&hash).cloned()
+        self.find(hash)?.bytes().ok()
     }
 }
 
 impl Contents for ChangeSet {
-    fn content(&self, hash: Hash) -> Result<Bytes> {
-        self.get(hash).ok_or_else(|| Error::new(format!("the change set lacks content {hash}")))
+    fn locate(&self, hash: Hash) -> Result<ContentRef> {
+        self.find(hash).ok_or_else(|| Error::new(format!("the change set lacks content {hash}")))
     }
 }

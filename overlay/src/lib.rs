@@ -2,6 +2,7 @@
 #![deny(unsafe_code)]
 
 pub mod change_set;
+mod content;
 pub mod disk;
 pub mod durable;
 pub mod freeze;
@@ -10,6 +11,7 @@ pub mod gc;
 pub mod git;
 mod hash;
 pub mod layer;
+mod operation;
 pub mod pin;
 pub mod scope;
 pub mod snapshot;
@@ -18,9 +20,11 @@ mod state;
 pub mod store;
 pub mod view;
 
-pub use change_set::{ChangeSet, Contents, Kind, Operation, Version};
+pub use change_set::ChangeSet;
+pub use content::{ContentRef, Contents};
 pub use hash::Hash;
 pub use iop_base::{Context, Error, Result, path, sys};
+pub use operation::{Kind, Operation, Version};
 pub use path::RepoPath;
 pub use scope::Scope;
 pub use snapshot::Snapshot;

@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::content::{ContentRef, is_zeros};
 use crate::{Context, Hash, Result, durable};
 
 /// A file of this size gets a pack to itself.
@@ -54,6 +55,12 @@ impl Store {
         self.dir.join(format!("{pack:016x}"))
     }
 
+    /// Where a content is, to read it in pieces.
+    pub fn locate(&self, blob: &Blob) -> ContentRef {
+        ContentRef::in_file(self.pack_path(blob.pack), blob.offset, blob.size)
+    }
+
+    /// Maps a content, for random access. What is read of it stays resident in this process.
     pub fn read(&self, blob: &Blob) -> io::Result<Bytes> {
         if blob.size == 0 {
             return Ok(Bytes::new());
@@ -143,13 +150,13 @@ impl<'a> Writer<'a> {
         let (pack, file) = self.create()?;
         let mut hasher = blake3::Hasher::new();
         if rustix::fs::ioctl_ficlone(&file, source).is_ok() {
-            hasher.update(&crate::durable::map(&file)?);
+            hasher.update_reader(&file)?;
         } else {
             let mut chunk = vec![0; CHUNK];
             while let length @ 1.. = source.read(&mut chunk)? {
                 let chunk = &chunk[..length];
                 // Runs of zeros stay holes, so that a sparse file costs what it holds.
-                if !chunk.chunks(4096).all(|page| page == &[0; 4096][..page.len()]) {
+                if !is_zeros(chunk) {
                     file.write_all_at(chunk, hasher.count())?;
                 }
                 hasher.update(chunk);

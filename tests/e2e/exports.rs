@@ -27,7 +27,7 @@ fn adding(model: &Export, places: &[(&str, &str)]) -> Vec<u8> {
     let operations: Vec<_> = places.iter().map(add).collect();
     let dir = tempfile::tempdir().unwrap();
     // It is written before it is read back, which may refuse it.
-    let _ = ChangeSet::create(dir.path(), base, operations.clone(), &|_| Ok("new".into()));
+    let _ = ChangeSet::create(dir.path(), base, operations.clone(), &|_| Ok(b"new".to_vec()));
     let change_set = ChangeSet::name(base, &operations);
     let bytes = fs::read(ChangeSet::path(dir.path(), change_set)).unwrap();
     sealed(&Header { change_set, ..model.header.clone() }, &bytes)
@@ -149,8 +149,7 @@ fn mutated_exports_are_refused_or_sound() {
         // With the lengths, the name and the checksum put right, the later checks are reached.
         let footer = mutate(&mut rng, footer);
         let body = [contents, &footer, &(footer.len() as u64).to_le_bytes()].concat();
-        let change_set =
-            ChangeSet::parse(body.clone().into()).map(|it| it.hash).unwrap_or_default();
+        let change_set = ChangeSet::parse(body.clone()).map(|it| it.hash).unwrap_or_default();
         let bytes = sealed(&Header { change_set, ..model.header.clone() }, &body);
         let Ok(Export { change_set, .. }) = Export::parse(&path, bytes.into()) else { continue };
         accepted += 1;

@@ -125,7 +125,7 @@ impl World {
     pub fn freeze(&mut self, operations: Vec<Operation>) {
         let contents = self.old.values().chain(self.new.values());
         let contents: BTreeMap<_, _> = contents.map(|(_, it)| (Hash::of(it), it)).collect();
-        let content = |hash| Ok(contents[&hash].to_vec().into());
+        let content = |hash| Ok(contents[&hash].to_vec());
         let dir = self.scratch.path();
         let made = ChangeSet::create(dir, Hash::default(), operations, &content).unwrap();
         self.change_set = ChangeSet::path(dir, made.hash);
