@@ -20,7 +20,7 @@ fn main() -> ExitCode {
     let result = forget_git_variables().and_then(|()| commands::Cli::parse().run());
     ExitCode::from(result.unwrap_or_else(|error| {
         output::error(&error);
-        if error.usage { 2 } else { 3 }
+        if error.is_usage() { 2 } else { 3 }
     }))
 }
 

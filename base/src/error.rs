@@ -12,17 +12,45 @@ pub struct Error {
     pub message: String,
     /// The next step, where there is one to give.
     pub hint: Option<String>,
-    /// The command line or the plan is at fault, not the machine.
-    pub usage: bool,
+    pub fault: Fault,
+}
+
+/// What sort of error it is, for a caller that acts on that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    /// The command line or the plan is wrong.
+    Usage,
+    /// Nothing has that name.
+    NotFound,
+    /// The request fits more than one thing, and the caller has to choose.
+    Ambiguous,
+    /// What it names is in no state for that.
+    Refused,
+    /// Another process has it. The same call may work later.
+    Busy,
+    /// A signal, or the caller, stopped the work. The same call resumes it.
+    Stopped,
+    /// The machine, or something that was run, failed.
+    Failed,
 }
 
 impl Error {
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), hint: None, usage: false }
+        Self::of(Fault::Failed, message)
+    }
+
+    pub fn of(fault: Fault, message: impl Display) -> Self {
+        Self { message: message.to_string(), hint: None, fault }
     }
 
     pub fn usage(message: impl Display) -> Self {
-        Self { usage: true, ..Self::new(message) }
+        Self::of(Fault::Usage, message)
+    }
+
+    /// Whether the request is at fault, so that repeating it cannot help.
+    pub fn is_usage(&self) -> bool {
+        matches!(self.fault, Fault::Usage | Fault::NotFound | Fault::Ambiguous | Fault::Refused)
     }
 
     #[must_use]

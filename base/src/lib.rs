@@ -6,7 +6,7 @@ pub mod log;
 pub mod path;
 pub mod sys;
 
-pub use error::{Context, Error, Result};
+pub use error::{Context, Error, Fault, Result};
 
 /// What ties git to one repository: `git rev-parse --local-env-vars`, and what hooks also inherit.
 pub const GIT_VARIABLES: &[&str] = &[

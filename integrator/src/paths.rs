@@ -154,7 +154,7 @@ mod tests {
     fn bad_globs_are_usage_errors() {
         let nested = "{".repeat(1000) + &"}".repeat(1000);
         for glob in ["", "/src", "!src", "a/../b", "a[", "{a,b", r"src\api", "a\0", &nested] {
-            assert!(Paths::check(glob).unwrap_err().usage, "{glob:?}");
+            assert!(Paths::check(glob).unwrap_err().is_usage(), "{glob:?}");
         }
     }
 }

@@ -23,7 +23,7 @@ pub mod view;
 pub use change_set::ChangeSet;
 pub use content::{ContentRef, Contents};
 pub use hash::Hash;
-pub use iop_base::{Context, Error, Result, path, sys};
+pub use iop_base::{Context, Error, Fault, Result, path, sys};
 pub use operation::{Kind, Operation, Version};
 pub use path::RepoPath;
 pub use scope::Scope;

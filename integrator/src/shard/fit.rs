@@ -9,7 +9,9 @@ use crate::history::History;
 /// Refuses a path outside the repositories that may be written.
 pub fn in_scope(scope: &Scope, operations: &[Operation]) -> Result<()> {
     for Operation { at, .. } in operations {
-        let own = scope.repository(&at.repository).map_err(|it| Error { usage: false, ..it })?;
+        let own = scope
+            .repository(&at.repository)
+            .map_err(|it| Error { fault: iop_overlay::Fault::Failed, ..it })?;
         let tree_path = scope.tree_path(at)?;
         let mut inner = scope.repositories.iter().filter(|it| it.root.len() > own.root.len());
         let overlaps =

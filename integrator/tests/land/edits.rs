@@ -242,7 +242,7 @@ fn a_reconcile_required_file_waits_while_the_rest_is_the_users_again() {
         assert_eq!(world.list().len(), 2);
         fs::write(world.path("r/a"), text).unwrap();
     }
-    assert!(land::reconcile(&world.state, &place("r/a"), Choice::Restore).unwrap_err().usage);
+    assert!(land::reconcile(&world.state, &place("r/a"), Choice::Restore).unwrap_err().is_usage());
     land::reconcile(&world.state, &place("r/f"), Choice::Keep).unwrap();
     let landing = world.recover().unwrap();
     assert_eq!(landing.items[1].state, ItemState::Skipped);

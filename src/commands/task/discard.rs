@@ -26,7 +26,7 @@ impl Discard {
         std::env::set_current_dir("/")?;
         let loss = match session.workspace.loss(id) {
             // A view that cannot be read any more must still be possible to get rid of.
-            Err(error) if self.yes && !error.usage => Loss::default(),
+            Err(error) if self.yes && !error.is_usage() => Loss::default(),
             loss => loss?,
         };
         if !loss.operations.is_empty() {

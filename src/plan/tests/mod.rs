@@ -38,6 +38,9 @@ fn markdown(text: &str) -> Result<Plan> {
 fn assert_refused(result: Result<Plan>, place: &str, words: &str) {
     let error = result.expect_err(words);
     let text = format!("{} | {}", error.message, error.hint.unwrap());
-    assert!(error.usage && text.starts_with(place) && text.contains(words), "{text} lacks {words}");
+    assert!(
+        error.is_usage() && text.starts_with(place) && text.contains(words),
+        "{text} lacks {words}"
+    );
     assert!(!text.contains(char::is_control), "{text:?}");
 }

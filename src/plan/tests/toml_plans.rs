@@ -156,7 +156,7 @@ fn ids_are_safe_for_files_git_and_the_shell() {
         check_id(id).unwrap();
     }
     for id in ["", ".a", "-a", "a/b", "a b", "a..b", "a.", "a.lock", "$a", "é", &"a".repeat(65)] {
-        assert!(check_id(id).unwrap_err().usage, "{id:?}");
+        assert!(check_id(id).unwrap_err().is_usage(), "{id:?}");
     }
 }
 
