@@ -1,75 +1,36 @@
 //! Settings and plans, read from the user's file, the workspace's `iop.toml` and a plan file.
 
 mod checklist;
+mod declarations;
 mod id;
-mod item;
-mod layers;
+mod keys;
+mod limits;
 mod order;
-mod scope;
+mod settings;
 mod source;
 mod starter;
 mod table;
-mod tag;
 mod task;
 #[cfg(test)]
 mod tests;
+mod top_level;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, io};
 
 use iop_integrator::spec::Spec;
 use iop_overlay::Result;
-use iop_overlay::scope::Access;
 
 pub use id::check_id;
-use layers::Layers;
-use source::Source;
+use limits::PlanBudget;
+pub use settings::{Settings, Templates};
+use source::{PlanFile, read_bounded};
 pub use starter::starter;
-use table::Table;
+use table::TomlTable;
+use top_level::TopLevelKeys;
 
 /// The name of the workspace's settings file, which is also the default plan.
 pub const FILE_NAME: &str = "iop.toml";
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Settings {
-    /// The top-level task keys, for tasks given on the command line: no id, `run` or `prompt`.
-    pub defaults: Spec,
-    pub agent: Option<String>,
-    pub jobs: Option<usize>,
-    /// In bytes.
-    pub store_limit: u64,
-    /// Patterns as in `.gitignore`.
-    pub hide: Vec<String>,
-    /// Normalized paths inside the workspace, relative to it.
-    pub share: Vec<String>,
-    /// How long blocked and open work is kept. Without one, until it is discarded.
-    pub retention: Option<Duration>,
-    /// In landing order.
-    pub repositories: Vec<Repository>,
-    pub templates: Templates,
-}
-
-/// A declared repository. Nothing here has been compared with the disk.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Repository {
-    pub id: String,
-    /// Normalized and relative to the workspace: `.` for the workspace, `../x` for a sibling.
-    pub path: PathBuf,
-    pub mode: Access,
-    pub setup: Option<String>,
-    /// Repositories that land before it.
-    pub after: Vec<String>,
-    pub outside_root: bool,
-}
-
-/// Text that replaces a role's built-in prompt template.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Templates {
-    pub worker: Option<String>,
-    pub reviewer: Option<String>,
-    pub resolver: Option<String>,
-}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Plan {
@@ -83,12 +44,35 @@ pub struct Plan {
 /// Reads the user's file, the workspace's `iop.toml` and `plan`; later ones override key by key.
 /// Tasks come from `plan`, else from `iop.toml`. `known` says whether the ledger has a task.
 pub fn load(workspace: &Path, plan: Option<&Path>, known: &dyn Fn(&str) -> bool) -> Result<Plan> {
-    Files::read(user_file().as_deref(), workspace, plan)?.plan(known)
+    PlanFiles::read(user_file().as_deref(), workspace, plan, &read_bounded)?.plan(known)
+}
+
+/// As [`load`], as if the file at `replaced.0` held these bytes, or with `None`, did not exist.
+#[allow(dead_code)]
+pub fn load_as(
+    workspace: &Path,
+    plan: Option<&Path>,
+    known: &dyn Fn(&str) -> bool,
+    replaced: (&Path, Option<&[u8]>),
+) -> Result<Plan> {
+    let read = |path: &Path| match path == replaced.0 || is_same_file(path, replaced.0) {
+        true => replaced.1.map(<[u8]>::to_vec).ok_or_else(|| io::ErrorKind::NotFound.into()),
+        false => read_bounded(path),
+    };
+    PlanFiles::read(user_file().as_deref(), workspace, plan, &read)?.plan(known)
+}
+
+/// The files that [`load`] reads if they exist, weakest first.
+#[allow(dead_code)]
+pub fn files(workspace: &Path, plan: Option<&Path>) -> Vec<PathBuf> {
+    let own = workspace.join(FILE_NAME);
+    let plan = plan.filter(|plan| !is_same_file(plan, &own)).map(Path::to_owned);
+    [user_file(), Some(own), plan].into_iter().flatten().collect()
 }
 
 /// As [`load`], but tasks are not looked at, so a bad one stops nothing.
 pub fn settings(workspace: &Path) -> Result<Settings> {
-    Files::read(user_file().as_deref(), workspace, None)?.settings()
+    PlanFiles::read(user_file().as_deref(), workspace, None, &read_bounded)?.settings()
 }
 
 fn user_file() -> Option<PathBuf> {
@@ -96,61 +80,70 @@ fn user_file() -> Option<PathBuf> {
     Some(base.or_else(|| Some(env::home_dir()?.join(".config")))?.join("iop-agent/config.toml"))
 }
 
-struct Files<'a> {
+struct PlanFiles<'a> {
     workspace: &'a Path,
-    user: Option<Source>,
+    user: Option<PlanFile>,
     /// The project's TOML files, weakest first.
-    project: Vec<Source>,
-    checklist: Option<Source>,
+    project: Vec<PlanFile>,
+    checklist: Option<PlanFile>,
 }
 
-impl<'a> Files<'a> {
-    fn read(user: Option<&Path>, workspace: &'a Path, plan: Option<&Path>) -> Result<Self> {
+impl<'a> PlanFiles<'a> {
+    fn read(
+        user: Option<&Path>,
+        workspace: &'a Path,
+        plan: Option<&Path>,
+        read: &dyn Fn(&Path) -> io::Result<Vec<u8>>,
+    ) -> Result<Self> {
+        let optional = |path: &Path| PlanFile::optional(path, workspace, read(path));
+        let required = |path| PlanFile::decode(path, workspace, read(path));
         let own = workspace.join(FILE_NAME);
-        let user = user.map(|path| Source::optional(path, workspace)).transpose()?.flatten();
-        let project = Source::optional(&own, workspace)?.into_iter().collect();
+        let user = user.map(optional).transpose()?.flatten();
+        let project = optional(&own)?.into_iter().collect();
         let mut files = Self { workspace, user, project, checklist: None };
         match plan {
             Some(plan) if is_same_file(plan, &own) => {}
             Some(plan) if is_markdown(plan) => {
-                let source = files.checklist.insert(Source::read(plan, workspace)?);
+                let source = files.checklist.insert(required(plan)?);
                 // Text pasted from a web page has no-break spaces, which end no Markdown bullet.
                 source.text = source.text.replace('\u{a0}', " ");
             }
-            Some(plan) => files.project.push(Source::read(plan, workspace)?),
+            Some(plan) => files.project.push(required(plan)?),
             None => {}
         }
         Ok(files)
     }
 
     /// The settings of all files, and the last project file's table, which has the tasks.
-    fn layers(&self) -> Result<(Layers<'_>, Option<Table<'_>>)> {
-        let mut layers = Layers::new(self.workspace);
+    fn layers(&self) -> Result<(TopLevelKeys<'_>, Option<TomlTable<'_>>)> {
+        let mut layers = TopLevelKeys::new(self.workspace);
         if let Some(user) = &self.user {
-            layers.add_user(&Table::parse(user)?)?;
+            layers.add_user(&TomlTable::parse(user)?)?;
         }
         let mut last = None;
         for source in &self.project {
-            layers.add(last.insert(Table::parse(source)?))?;
+            layers.add(last.insert(TomlTable::parse(source)?))?;
         }
         Ok((layers, last))
     }
 
     fn settings(&self) -> Result<Settings> {
         let (layers, _) = self.layers()?;
-        layers.settings(&layers.scope()?)
+        layers.settings(&layers.declarations()?)
     }
 
     fn plan(&self, known: &dyn Fn(&str) -> bool) -> Result<Plan> {
         let (layers, table) = self.layers()?;
-        let scope = layers.scope()?;
+        let scope = layers.declarations()?;
         let settings = layers.settings(&scope)?;
+        let budget = &mut PlanBudget::new(layers.defaults.weight()?);
         let drafts = match (&self.checklist, &table) {
-            (Some(source), _) => checklist::read(source, &layers.defaults)?,
-            (None, Some(table)) => task::read(table, &layers.defaults)?,
+            (Some(source), _) => checklist::read(source, &layers.defaults, known, budget)?,
+            (None, Some(table)) => task::read(table, &layers.defaults, budget)?,
             (None, None) => Vec::new(),
         };
-        let (tasks, done) = task::finish_all(drafts, &scope, known)?;
+        let (tasks, done) = task::finish_all(drafts, &scope, known, budget)?;
+        tracing::debug!(tasks = tasks.len(), done = done.len(), "read the plan");
         Ok(Plan { settings, tasks, done })
     }
 }

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 
 use iop_overlay::{Error, Result};
 
-use super::source::{Word, quote, suggest};
+use super::source::{LocatedText, quote, suggest};
 
 /// How many ids of a cycle an error shows.
 const SHOWN: usize = 12;
 
-pub struct Node<'n, 'a> {
-    pub id: &'n Word<'a>,
-    pub after: &'n [Word<'a>],
+pub struct Dependent<'n, 'a> {
+    pub id: &'n LocatedText<'a>,
+    pub after: &'n [LocatedText<'a>],
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mark {
+enum VisitMark {
     New,
     OnPath,
     Sorted,
@@ -23,30 +23,30 @@ enum Mark {
 
 /// The nodes' indexes in their given order, but with predecessors pulled ahead. Refuses a
 /// duplicate id, a cycle, and a predecessor that is neither a node nor `known`.
-pub fn sort(what: &str, nodes: &[Node], known: &dyn Fn(&str) -> bool) -> Result<Vec<usize>> {
+pub fn sort(what: &str, nodes: &[Dependent], known: &dyn Fn(&str) -> bool) -> Result<Vec<usize>> {
     let edges = edges(what, nodes, known)?;
-    let mut marks = vec![Mark::New; nodes.len()];
+    let mut marks = vec![VisitMark::New; nodes.len()];
     let mut sorted = Vec::with_capacity(nodes.len());
     // A depth-first walk on a stack of its own: chains may be as long as the plan.
     let mut path = Vec::new();
     for start in 0..nodes.len() {
-        if marks[start] == Mark::New {
-            marks[start] = Mark::OnPath;
+        if marks[start] == VisitMark::New {
+            marks[start] = VisitMark::OnPath;
             path.push((start, edges[start].iter()));
         }
         while let Some((node, rest)) = path.last_mut() {
             match rest.next().map(|&next| (next, marks[next])) {
-                Some((next, Mark::New)) => {
-                    marks[next] = Mark::OnPath;
+                Some((next, VisitMark::New)) => {
+                    marks[next] = VisitMark::OnPath;
                     path.push((next, edges[next].iter()));
                 }
-                Some((next, Mark::OnPath)) => {
+                Some((next, VisitMark::OnPath)) => {
                     let ring = path.iter().map(|step| step.0).skip_while(|&node| node != next);
                     return Err(cycle(what, &ring.map(|node| nodes[node].id).collect::<Vec<_>>()));
                 }
-                Some((_, Mark::Sorted)) => {}
+                Some((_, VisitMark::Sorted)) => {}
                 None => {
-                    marks[*node] = Mark::Sorted;
+                    marks[*node] = VisitMark::Sorted;
                     sorted.push(*node);
                     path.pop();
                 }
@@ -57,9 +57,9 @@ pub fn sort(what: &str, nodes: &[Node], known: &dyn Fn(&str) -> bool) -> Result<
 }
 
 /// Each node's predecessors, as indexes.
-fn edges(what: &str, nodes: &[Node], known: &dyn Fn(&str) -> bool) -> Result<Vec<Vec<usize>>> {
+fn edges(what: &str, nodes: &[Dependent], known: &dyn Fn(&str) -> bool) -> Result<Vec<Vec<usize>>> {
     let mut indexes = HashMap::with_capacity(nodes.len());
-    for (index, Node { id, .. }) in nodes.iter().enumerate() {
+    for (index, Dependent { id, .. }) in nodes.iter().enumerate() {
         if let Some(first) = indexes.insert(id.text.as_str(), index) {
             let first = nodes[first].id.place;
             let cause = format!("duplicate {what} `{}`, first at {first}", id.text);
@@ -68,7 +68,7 @@ fn edges(what: &str, nodes: &[Node], known: &dyn Fn(&str) -> bool) -> Result<Vec
     }
     let mut edges = vec![Vec::new(); nodes.len()];
     for (node, edges) in nodes.iter().zip(&mut edges) {
-        for Word { text, place } in node.after {
+        for LocatedText { text, place } in node.after {
             match indexes.get(text.as_str()) {
                 Some(&index) => edges.push(index),
                 None if known(text) => {}
@@ -86,7 +86,7 @@ fn edges(what: &str, nodes: &[Node], known: &dyn Fn(&str) -> bool) -> Result<Vec
     Ok(edges)
 }
 
-fn cycle(what: &str, ring: &[&Word]) -> Error {
+fn cycle(what: &str, ring: &[&LocatedText]) -> Error {
     let mut chain: Vec<&str> = ring.iter().chain(&ring[..1]).map(|id| id.text.as_str()).collect();
     let elided = format!("({} more)", chain.len().saturating_sub(SHOWN));
     if chain.len() > SHOWN + 1 {

@@ -10,29 +10,29 @@ use iop_overlay::{Error, Result};
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
-pub struct Source {
+pub struct PlanFile {
     name: String,
     /// With every line end as `\n`, so that no carriage return reaches a command.
     pub text: String,
 }
 
-impl Source {
-    pub fn read(path: &Path, workspace: &Path) -> Result<Self> {
-        Self::decode(path, workspace, read_bounded(path))
-    }
-
-    /// As [`Self::read`], for a file that need not exist.
-    pub fn optional(path: &Path, workspace: &Path) -> Result<Option<Self>> {
+impl PlanFile {
+    /// `bytes` is what reading `path` gave. `None` if the file does not exist.
+    pub fn optional(
+        path: &Path,
+        workspace: &Path,
+        bytes: io::Result<Vec<u8>>,
+    ) -> Result<Option<Self>> {
         let absent =
             |e: &io::Error| matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-        match read_bounded(path) {
+        match bytes {
             // A dangling link is a settings file that was meant to apply.
-            Err(error) if absent(&error) && !path.is_symlink() => Ok(None),
+            Err(error) if absent(&error) && (!path.is_symlink() || path.exists()) => Ok(None),
             bytes => Self::decode(path, workspace, bytes).map(Some),
         }
     }
 
-    fn decode(path: &Path, workspace: &Path, bytes: io::Result<Vec<u8>>) -> Result<Self> {
+    pub fn decode(path: &Path, workspace: &Path, bytes: io::Result<Vec<u8>>) -> Result<Self> {
         let short = path.strip_prefix(workspace).ok().filter(|rest| *rest != Path::new(""));
         let name = printable(as_bytes(short.unwrap_or(path)));
         let bytes = bytes.map_err(|error| {
@@ -53,13 +53,13 @@ impl Source {
         }
     }
 
-    pub fn at(&self, offset: usize) -> Place<'_> {
-        Place { source: self, offset }
+    pub fn at(&self, offset: usize) -> FilePosition<'_> {
+        FilePosition { source: self, offset }
     }
 }
 
 /// Reads one byte more than the limit at most, whatever kind of file it is.
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
@@ -67,12 +67,12 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 
 /// A byte offset in a file. Its line is counted only for an error.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub source: &'a Source,
+pub struct FilePosition<'a> {
+    pub source: &'a PlanFile,
     pub offset: usize,
 }
 
-impl Place<'_> {
+impl FilePosition<'_> {
     pub fn error(self, cause: impl Display, hint: impl Display) -> Error {
         self.locate(Error::usage(cause).hint(hint))
     }
@@ -82,7 +82,7 @@ impl Place<'_> {
     }
 }
 
-impl Display for Place<'_> {
+impl Display for FilePosition<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let before = self.source.text.bytes().take(self.offset);
         write!(f, "{}:{}", self.source.name, before.filter(|&byte| byte == b'\n').count() + 1)
@@ -91,12 +91,12 @@ impl Display for Place<'_> {
 
 /// A word from a file, with where it stood.
 #[derive(Clone)]
-pub struct Word<'a> {
+pub struct LocatedText<'a> {
     pub text: String,
-    pub place: Place<'a>,
+    pub place: FilePosition<'a>,
 }
 
-pub fn texts(words: &[Word]) -> Vec<String> {
+pub fn texts(words: &[LocatedText]) -> Vec<String> {
     words.iter().map(|word| word.text.clone()).collect()
 }
 

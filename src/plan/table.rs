@@ -8,28 +8,28 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::check_id;
-use super::source::{Place, Source, Word, quote, suggest};
+use super::id::check_id;
+use super::source::{FilePosition, LocatedText, PlanFile, quote, suggest};
 
 /// Linux passes no longer argument to `sh -c`.
 const MAX_COMMAND_BYTES: usize = (128 << 10) - 1;
 /// Far from where adding it to a clock's reading would overflow.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 
-pub struct Table<'a> {
-    pub place: Place<'a>,
+pub struct TomlTable<'a> {
+    pub place: FilePosition<'a>,
     /// In the file's order, so that the first fault is the one reported.
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<TomlEntry<'a>>,
 }
 
-pub struct Entry<'a> {
+pub struct TomlEntry<'a> {
     pub key: String,
-    pub place: Place<'a>,
+    pub place: FilePosition<'a>,
     value: Spanned<DeValue<'a>>,
 }
 
-impl<'a> Table<'a> {
-    pub fn parse(source: &'a Source) -> Result<Self> {
+impl<'a> TomlTable<'a> {
+    pub fn parse(source: &'a PlanFile) -> Result<Self> {
         let table = DeTable::parse(&source.text).map_err(|error| {
             source.at(error.span().map_or(0, |span| span.start)).error(
                 format!("invalid TOML: {}", error.message().replace(char::is_control, " ")),
@@ -40,21 +40,21 @@ impl<'a> Table<'a> {
         Ok(Self::new(source.at(0), table.into_inner()))
     }
 
-    fn new(place: Place<'a>, table: DeTable<'a>) -> Self {
+    fn new(place: FilePosition<'a>, table: DeTable<'a>) -> Self {
         let mut entries = Vec::new();
         for (key, value) in table {
             let place = place.source.at(key.span().start);
-            entries.push(Entry { key: key.into_inner().into_owned(), place, value });
+            entries.push(TomlEntry { key: key.into_inner().into_owned(), place, value });
         }
         entries.sort_by_key(|entry| entry.place.offset);
         Self { place, entries }
     }
 
-    pub fn get(&self, key: &str) -> Option<&Entry<'a>> {
+    pub fn get(&self, key: &str) -> Option<&TomlEntry<'a>> {
         self.entries.iter().find(|entry| entry.key == key)
     }
 
-    pub fn require(&self, key: &str, owner: &str) -> Result<&Entry<'a>> {
+    pub fn require(&self, key: &str, owner: &str) -> Result<&TomlEntry<'a>> {
         self.get(key).ok_or_else(|| {
             let hint = format!("add a line: {key} = \"...\"");
             self.place.error(format!("this {owner} has no `{key}`"), hint)
@@ -84,7 +84,7 @@ impl<'a> Table<'a> {
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> TomlEntry<'a> {
     pub fn error(&self, fault: impl std::fmt::Display, hint: impl std::fmt::Display) -> Error {
         self.place.error(format!("`{}` {fault}", self.key), hint)
     }
@@ -131,11 +131,11 @@ impl<'a> Entry<'a> {
         Ok(text.into())
     }
 
-    pub fn word(&self) -> Result<Word<'a>> {
-        Ok(Word { text: self.text()?, place: self.place })
+    pub fn word(&self) -> Result<LocatedText<'a>> {
+        Ok(LocatedText { text: self.text()?, place: self.place })
     }
 
-    pub fn id(&self) -> Result<Word<'a>> {
+    pub fn id(&self) -> Result<LocatedText<'a>> {
         let word = self.word()?;
         check_id(&word.text).map_err(|error| self.place.locate(error))?;
         Ok(word)
@@ -151,11 +151,11 @@ impl<'a> Entry<'a> {
     }
 
     /// A list of texts. One text alone counts as a list of one.
-    pub fn words(&self) -> Result<Vec<Word<'a>>> {
+    pub fn words(&self) -> Result<Vec<LocatedText<'a>>> {
         let word = |value: &Spanned<DeValue>| {
             let wrong = || self.expected("a list of texts in quotes", r#"["a", "b"]"#);
             let text = self.checked(value.get_ref().as_str().ok_or_else(wrong)?)?;
-            Ok(Word { text, place: self.place.source.at(value.span().start) })
+            Ok(LocatedText { text, place: self.place.source.at(value.span().start) })
         };
         match self.value.get_ref() {
             DeValue::Array(values) => values.iter().map(word).collect(),
@@ -197,18 +197,18 @@ impl<'a> Entry<'a> {
             .ok_or_else(|| self.expected("a size with a unit", r#""20GiB""#))
     }
 
-    pub fn table(&self) -> Result<Table<'a>> {
+    pub fn table(&self) -> Result<TomlTable<'a>> {
         self.table_of(&self.value).ok_or_else(|| self.expected("a table", "{ ... }"))
     }
 
-    pub fn tables(&self) -> Result<Vec<Table<'a>>> {
+    pub fn tables(&self) -> Result<Vec<TomlTable<'a>>> {
         let values = self.value.get_ref().as_array();
         let tables = values.and_then(|values| values.iter().map(|v| self.table_of(v)).collect());
         tables.ok_or_else(|| self.expected("a list of tables", &format!("[[{}]]", self.key)))
     }
 
-    fn table_of(&self, value: &Spanned<DeValue<'a>>) -> Option<Table<'a>> {
+    fn table_of(&self, value: &Spanned<DeValue<'a>>) -> Option<TomlTable<'a>> {
         let place = self.place.source.at(value.span().start);
-        Some(Table::new(place, value.get_ref().as_table()?.clone()))
+        Some(TomlTable::new(place, value.get_ref().as_table()?.clone()))
     }
 }

@@ -7,60 +7,34 @@ use iop_integrator::paths::Paths;
 use iop_integrator::spec::{Review, Spec};
 use iop_overlay::Result;
 
-use super::layers;
-use super::order::{self, Node};
-use super::scope::Scope;
-use super::source::{Place, Word};
-use super::table::{Entry, Table};
-
-pub const MAX_TASKS: usize = 100_000;
-
-/// The keys that only a task can have.
-pub const OWN_KEYS: &[&str] = &["id", "after"];
-/// The keys of a task that are also defaults, at the top level.
-pub const DEFAULT_KEYS: &[&str] = &[
-    "run",
-    "prompt",
-    "agent",
-    "kind",
-    "setup",
-    "selfcheck",
-    "review",
-    "verify",
-    "verify_timeout",
-    "resolve",
-    "resolve_attempts",
-    "paths",
-    "repositories",
-    "isolation",
-    "guard",
-    "drift",
-    "allow_other",
-    "timeout",
-    "attempts",
-];
+use super::declarations::Declarations;
+use super::keys;
+use super::limits::PlanBudget;
+use super::order::{self, Dependent};
+use super::source::LocatedText;
+use super::table::{TomlEntry, TomlTable};
 
 /// Task keys as written. The fields beside `spec` are those that need the whole plan to settle.
 #[derive(Clone, Default)]
-pub struct Draft<'a> {
+pub struct TaskKeys<'a> {
     pub spec: Spec,
     pub agent: Option<String>,
     /// `agent` was set nearer to the task than `run` was.
     agent_wins: bool,
-    pub verify: Option<Word<'a>>,
+    pub verify: Option<LocatedText<'a>>,
     verify_timeout: Option<Duration>,
-    pub repositories: Vec<Word<'a>>,
+    pub repositories: Vec<LocatedText<'a>>,
 }
 
 /// A task of a plan.
-pub struct Task<'a> {
-    pub id: Word<'a>,
-    pub after: Vec<Word<'a>>,
+pub struct PlannedTask<'a> {
+    pub id: LocatedText<'a>,
+    pub after: Vec<LocatedText<'a>>,
     pub done: bool,
-    pub draft: Draft<'a>,
+    pub draft: TaskKeys<'a>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> TaskKeys<'a> {
     pub fn new() -> Self {
         Self {
             spec: Spec { attempts: 1, resolve_attempts: 1, ..Spec::default() },
@@ -68,27 +42,29 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Takes over those of [`DEFAULT_KEYS`] that the table has.
-    pub fn apply(&mut self, table: &Table<'a>) -> Result<()> {
+    /// Takes over those of [`keys::TASK_DEFAULTS`] that the table has.
+    pub fn apply(&mut self, table: &TomlTable<'a>) -> Result<()> {
         if table.get("run").or(table.get("agent")).is_some() {
             self.agent_wins = table.get("run").is_none();
         }
         table.entries.iter().try_for_each(|entry| self.set(entry))
     }
 
-    fn set(&mut self, entry: &Entry<'a>) -> Result<()> {
+    fn set(&mut self, entry: &TomlEntry<'a>) -> Result<()> {
         let spec = &mut self.spec;
-        let command = || entry.optional(Entry::command);
+        let command = || entry.optional(TomlEntry::command);
         match entry.key.as_str() {
             "run" => spec.run = command()?,
-            "prompt" => spec.prompt = entry.optional(Entry::text)?,
+            "prompt" => spec.prompt = entry.optional(TomlEntry::text)?,
             "agent" => self.agent = command()?,
-            "kind" => spec.kind = entry.optional(Entry::text)?,
+            "kind" => spec.kind = entry.optional(TomlEntry::text)?,
             "setup" => spec.setup = command()?,
             "selfcheck" => spec.selfcheck = command()?,
             "review" => spec.review = command()?.map(review),
-            "verify" => self.verify = command()?.map(|text| Word { text, place: entry.place }),
-            "verify_timeout" => self.verify_timeout = entry.optional(Entry::duration)?,
+            "verify" => {
+                self.verify = command()?.map(|text| LocatedText { text, place: entry.place })
+            }
+            "verify_timeout" => self.verify_timeout = entry.optional(TomlEntry::duration)?,
             "resolve" => spec.resolve = command()?,
             "resolve_attempts" => spec.resolve_attempts = entry.count()?,
             "paths" => spec.paths = globs(entry.words()?)?,
@@ -99,14 +75,21 @@ impl<'a> Draft<'a> {
             "guard" => spec.guard = entry.choice(&["auto", "namespace", "landlock", "off"])?,
             "drift" => spec.drift = entry.choice(&["paths", "any"])?,
             "allow_other" => spec.allow_other = entry.flag()?,
-            "timeout" => spec.timeout = entry.optional(Entry::duration)?,
+            "timeout" => spec.timeout = entry.optional(TomlEntry::duration)?,
             "attempts" => spec.attempts = entry.count()?,
             _ => {}
         }
         Ok(())
     }
 
-    pub fn finish(self, scope: &Scope) -> Result<Spec> {
+    /// About how many bytes a copy takes beyond its fixed size.
+    pub fn weight(&self) -> Result<usize> {
+        let words = self.repositories.iter().chain(&self.verify).map(|word| &word.text);
+        let texts = weigh(words.chain(&self.agent).chain(&self.spec.paths));
+        Ok(texts + serde_json::to_vec(&self.spec)?.len())
+    }
+
+    pub fn finish(self, scope: &Declarations) -> Result<Spec> {
         let mut spec = self.spec;
         if spec.prompt.is_some() && (self.agent_wins || spec.run.is_none()) {
             spec.run = self.agent;
@@ -119,6 +102,11 @@ impl<'a> Draft<'a> {
     }
 }
 
+/// About how many bytes some texts take in memory.
+fn weigh<'t>(texts: impl Iterator<Item = &'t String>) -> usize {
+    texts.map(|text| 2 * size_of::<String>() + text.len()).sum()
+}
+
 fn review(command: String) -> Review {
     match command.trim().eq_ignore_ascii_case("manual") {
         true => Review::Manual,
@@ -126,60 +114,62 @@ fn review(command: String) -> Review {
     }
 }
 
-pub fn globs(words: Vec<Word>) -> Result<Vec<String>> {
-    let checked = |Word { text, place }| match Paths::check(&text) {
+pub fn globs(words: Vec<LocatedText>) -> Result<Vec<String>> {
+    let checked = |LocatedText { text, place }| match Paths::check(&text) {
         Ok(()) => Ok(text),
         Err(error) => Err(place.locate(error)),
     };
     words.into_iter().map(checked).collect()
 }
 
-/// Refuses a plan of `count` tasks if that is too many.
-pub fn check_count(count: usize, place: Place) -> Result<()> {
-    if count > MAX_TASKS {
-        let cause = format!("the plan has more than {MAX_TASKS} tasks");
-        return Err(place.error(cause, "split it into several files"));
-    }
-    Ok(())
-}
-
 /// The `[[task]]` tables of a file.
-pub fn read<'a>(file: &Table<'a>, defaults: &Draft<'a>) -> Result<Vec<Task<'a>>> {
+pub fn read<'a>(
+    file: &TomlTable<'a>,
+    defaults: &TaskKeys<'a>,
+    budget: &mut PlanBudget,
+) -> Result<Vec<PlannedTask<'a>>> {
     let Some(entry) = file.get("task") else { return Ok(Vec::new()) };
     let tables = entry.tables()?;
-    check_count(tables.len(), entry.place)?;
-    let known = [OWN_KEYS, DEFAULT_KEYS].concat();
-    let task = |table: Table<'a>| {
+    let known = [keys::TASK_ONLY, keys::TASK_DEFAULTS].concat();
+    let task = |table: TomlTable<'a>| {
         if let Some(entry) = table.get("repository") {
             return Err(entry.error("is not a task's key", "did you mean `repositories`?"));
         }
-        table.allow(&known, layers::KEYS, layers::MISPLACED)?;
+        table.allow(&known, keys::SETTINGS, keys::MISPLACED)?;
         let id = table.require("id", "task")?.id()?;
+        budget.add_task(id.place)?;
         let mut draft = defaults.clone();
         draft.apply(&table)?;
-        let after = table.get("after").map_or(Ok(Vec::new()), Entry::words)?;
-        Ok(Task { id, after, done: false, draft })
+        let after = table.get("after").map_or(Ok(Vec::new()), TomlEntry::words)?;
+        Ok(PlannedTask { id, after, done: false, draft })
     };
     tables.into_iter().map(task).collect()
 }
 
 /// Checks the tasks against each other. Returns those to do, and the ids of those that are done.
 pub fn finish_all(
-    tasks: Vec<Task>,
-    scope: &Scope,
+    tasks: Vec<PlannedTask>,
+    scope: &Declarations,
     known: &dyn Fn(&str) -> bool,
+    budget: &mut PlanBudget,
 ) -> Result<(Vec<Spec>, Vec<String>)> {
-    let nodes = tasks.iter().map(|task| Node { id: &task.id, after: &task.after });
+    let nodes = tasks.iter().map(|task| Dependent { id: &task.id, after: &task.after });
     order::sort("task", &nodes.collect::<Vec<_>>(), known)?;
 
     let (done, to_do): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|task| task.done);
     let done: Vec<String> = done.into_iter().map(|task| task.id.text).collect();
     let is_done: HashSet<&String> = done.iter().collect();
-    let spec = |task: Task| {
+    let spec = |task: PlannedTask| {
         let mut seen = HashSet::new();
         let after = task.after.iter().map(|word| &word.text);
         let after = after.filter(|id| !is_done.contains(id) && seen.insert(*id)).cloned().collect();
-        Ok(Spec { id: task.id.text, after, ..task.draft.finish(scope)? })
+        let spec = Spec { id: task.id.text, after, ..task.draft.finish(scope)? };
+        let checks = spec.checks.iter().map(|check| {
+            let named = check.repository.iter().chain(&check.reads).chain(&check.after);
+            size_of_val(check) + weigh(named.chain([&check.name, &check.run]))
+        });
+        budget.add_bytes(checks.sum::<usize>() + weigh(spec.repositories.keys()), task.id.place)?;
+        Ok(spec)
     };
     Ok((to_do.into_iter().map(spec).collect::<Result<_>>()?, done))
 }

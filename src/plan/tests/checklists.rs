@@ -23,7 +23,7 @@ fn tags_become_keys_and_ticked_items_are_done() {
         after: vec!["T001".into()],
         paths: vec!["app/[id]".into(), "{a,b}/*.rs".into()],
         repositories: [("api".into(), Access::Write)].into(),
-        ..task::Draft::new().spec
+        ..task::TaskKeys::new().spec
     };
     assert_eq!(plan.tasks[1..], [expected]);
 }
@@ -117,4 +117,116 @@ fn what_could_silently_lose_work_is_refused() {
         assert_refused(markdown(&format!("- [ ] T1 a\n{line}\n")), "plan.md:2: ", words);
     }
     assert_refused(markdown("# Notes\n- one\n"), "plan.md:1: ", "no checklist item");
+}
+
+#[test]
+fn an_item_in_any_other_shape_is_refused() {
+    for line in [
+        "  - [ ] b",
+        "  -[ ] b",
+        "### [ ] T2 b",
+        "### T2 b [ ]",
+        "| T2 | [ ] | b |",
+        "- [!] b",
+        "- [?] b",
+        "- [🚧] b",
+        "- [WIP] b",
+        "- **[ ]** b",
+        "- T2 [ ] b",
+        "- T2 b",
+        "- ( ) b",
+        "TODO: [ ] b",
+        "⬜ b",
+        "a. [ ] b",
+        "<!-- note --> - [ ] b",
+        "- [x] T2 b - [ ] c",
+        "```\n- [ ] b\n```sh\nls\n```",
+    ] {
+        assert_refused(markdown(&format!("- [x] T1 a\n{line}\n")), "plan.md:2: ", "");
+    }
+}
+
+/// What the last of four items waits for.
+fn waits(ids: [&str; 4], remark: &str) -> Result<String> {
+    let list: String = ids.iter().map(|id| format!("\n- [ ] {id}: Do it")).collect();
+    let mut plan = markdown(&format!("{list}{remark}\n"))?;
+    Ok(plan.tasks.pop().unwrap().after.join(" "))
+}
+
+const NUMBERS: [&str; 4] = ["T001", "T002", "T003", "T004"];
+
+#[test]
+fn a_dependency_in_words_is_obeyed() {
+    for (remark, after) in [
+        (" (depends on T001-T003)", "T001 T002 T003"),
+        (" (depends on T001–T003)", "T001 T002 T003"),
+        (" (Depends on: T001..003)", "T001 T002 T003"),
+        (" (depends on tasks T1 through T3)", "T001 T002 T003"),
+        (" (depends on\n  T001)", "T001"),
+        (" (depends\n  on **T001**, `T002` & [T003](#t3).)", "T001 T002 T003"),
+        (" (depends on T001 (the schema) and t002)", "T001 T002"),
+        (" (depends on T001/T003 for the schema)", "T001 T003"),
+        (" (depends on earlier)", "earlier"),
+        (" — blocked by T002.", "T002"),
+        (" after T002 is done", "T002"),
+        (", but not before T002", "T002"),
+        (" [needs: T001] {requires T003}", "T001 T003"),
+        (" [depends:T001](#t1)", "T001"),
+        (" `[depends:T001]`.", "T001"),
+        ("\n  - **Dependencies:** T001, T002\n  - Keep it short", "T001 T002"),
+        ("\n  - Depends on:\n    - T001\n    - T003", "T001 T003"),
+        ("\n\n        [depends:T001]", "T001"),
+        (
+            "\n\n## Dependencies\n- T001 blocks T003, T004\n- Tests (T002-T003) before T004",
+            "T001 T002 T003",
+        ),
+        ("\n\nT001 → T003 → T004. T004 depends on\nT002.", "T003 T002"),
+        (" (depends on nothing)", ""),
+        (" (does not depend on T001)", ""),
+        (" in code that depends on libc (requires UTF-8), after 3 retries", ""),
+        (
+            "\n\nLegend: [ ] open, [x] done. Use `[ ]` and `[depends:T001]`.\n\n- [P] = parallel\n- [1] A book",
+            "",
+        ),
+    ] {
+        assert_eq!(waits(NUMBERS, remark).unwrap(), after, "{remark}");
+    }
+    let tickets = ["AUTH-9", "AUTH-10", "UI-1", "UI-2"];
+    assert_eq!(waits(tickets, " (depends on AUTH-9-AUTH-10)").unwrap(), "AUTH-9 AUTH-10");
+    assert_eq!(waits(tickets, " (after UI-1)").unwrap(), "UI-1");
+    assert_eq!(waits(["1.1", "1.2", "2.1", "2.2"], " (needs 1.1-1.2)").unwrap(), "1.1 1.2");
+    let names = ["**api**", "**db**", "**login**", "**docs**"];
+    assert_eq!(waits(names, " before login (depends on API and db)").unwrap(), "api db");
+    let plan = markdown("- [ ] T1 a (blocks T2)\n- [ ] T2 b").unwrap();
+    assert_eq!(plan.tasks[1].after, ["T1"]);
+}
+
+#[test]
+fn a_dependency_or_a_limit_that_cannot_be_obeyed_is_refused() {
+    for (remark, line, words) in [
+        (" (depends on the login work)", 5, "not by a task's id"),
+        (" (depends on T001 and the login work)", 5, "not by a task's id"),
+        (" (depends on T001 or T002)", 5, "not by a task's id"),
+        (" (after #2)", 5, "not by a task's id"),
+        (" (after the previous task)", 5, "not by a task's id"),
+        (" (depends on AUTH-7)", 5, "unknown task"),
+        (" (after T009)", 5, "unknown task"),
+        (" (depends on T001-T009)", 5, "the range"),
+        (" (paths: src)", 5, "limit on paths"),
+        ("\n  - **Paths:** src", 6, "limit on paths"),
+        (" [paths:src](only)", 5, "limit on paths"),
+        (" [paths src]", 5, "[paths:...]"),
+        (" [paths=src]", 5, "[paths:...]"),
+        (" [files: src/a.rs]", 5, "[paths:...]"),
+        ("\n\n[paths:src]", 7, "belongs to no item"),
+        ("\n\nDepends on: T001", 7, "which task waits"),
+        ("\n\nOnce T001 is done, T002 can start.", 7, "which task waits"),
+        ("\n## Phase 2 (depends on Phase 1)\n- [ ] T5 e", 6, "which task waits"),
+        ("\n## Phase 2 (after T001)\n- [ ] T5 e", 6, "which task waits"),
+        ("\n- Later (after the basics)\n  - [ ] T5 e", 6, "which task waits"),
+        ("\n- Later [depends:T001]\n  - [ ] T5 e", 6, "belongs to no item"),
+    ] {
+        let list: String = NUMBERS.iter().map(|id| format!("\n- [ ] {id}: Do it")).collect();
+        assert_refused(markdown(&format!("{list}{remark}\n")), &format!("plan.md:{line}: "), words);
+    }
 }

@@ -52,7 +52,8 @@ fn both_formats_give_the_same_tasks_and_refuse_exactly_the_cycles() {
 fn damaged_files_load_or_are_refused_cleanly() {
     let pieces = ["[", "]", "**", "`", "```", "\n", "\n  ", "- [ ] ", "é", "\u{a0}", "\x1b", "\\"];
     let more = ["[paths:", "{", "'", "=", "> ", "<!--", "\t", "[id:", "\n  - [x] ", "\n    "];
-    let pieces = [&pieces[..], &more].concat();
+    let words = [" (depends on ", " after T", " before ", "T0-", "](", "\n\nT1 -> ", "\n# "];
+    let pieces = [&pieces[..], &more, &words].concat();
     let mut rng = Rng::with_seed(2);
     for _ in 0..1500 {
         let after = vec![vec![], vec![0], vec![0, 1]];
@@ -83,4 +84,14 @@ fn a_chain_of_ten_thousand_loads_and_its_cycle_is_shown_in_short() {
     after[9999].push(0);
     let (_, list) = write_both(&mut rng, &after);
     assert_refused(markdown(&list), "plan.md:", "T9 -> (9989 more) -> T9999 -> T0");
+}
+
+#[test]
+fn a_small_file_that_multiplies_out_too_far_is_refused() {
+    let tasks: String = (0..3000).map(|n| format!("[[task]]\nid = 't{n}'\n")).collect();
+    let long = "x".repeat(100_000);
+    assert_refused(toml(&format!("prompt = '{long}'\n{tasks}")), "iop.toml:", "256 MiB");
+    let list: String = (1..3000).map(|n| format!("- [ ] T{n} a\n")).collect();
+    let list = list + "\nT1-T2999 depend on T1-T2999";
+    assert_refused(markdown(&list), "plan.md:3001", "256 MiB");
 }

@@ -24,7 +24,7 @@ fn every_example_loads_and_every_task_key_is_described() {
     for plan in plans.into_iter().chain(checklists) {
         assert_ne!(plan.unwrap(), toml("").unwrap());
     }
-    for key in [task::OWN_KEYS, task::DEFAULT_KEYS].concat() {
+    for key in [keys::TASK_ONLY, keys::TASK_DEFAULTS].concat() {
         assert!(PAGES[0].contains(&format!("\n| `{key}` |")), "{key}");
     }
 }

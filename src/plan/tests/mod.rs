@@ -5,6 +5,10 @@ mod scopes;
 mod starters;
 mod toml_plans;
 
+use std::time::Duration;
+
+use iop_overlay::scope::Access;
+
 use super::*;
 
 /// Loads a workspace of these files. `user.toml` is the user's file, a file named `plan.*` is the
@@ -14,7 +18,8 @@ fn load_files(files: &[(&str, impl AsRef<[u8]>)]) -> Result<Plan> {
     let plan = files.iter().find(|(name, _)| name.starts_with("plan."));
     let plan = plan.map(|(name, _)| dir.path().join(name));
     let user = dir.path().join("user.toml");
-    Files::read(Some(&user), dir.path(), plan.as_deref())?.plan(&|id| id == "earlier")
+    PlanFiles::read(Some(&user), dir.path(), plan.as_deref(), &read_bounded)?
+        .plan(&|id| id == "earlier")
 }
 
 fn workspace(files: &[(&str, impl AsRef<[u8]>)]) -> tempfile::TempDir {
@@ -37,7 +42,7 @@ fn markdown(text: &str) -> Result<Plan> {
 #[track_caller]
 fn assert_refused(result: Result<Plan>, place: &str, words: &str) {
     let error = result.expect_err(words);
-    let text = format!("{} | {}", error.message, error.hint.unwrap());
+    let text = format!("{} | {}", error.message, error.hint.as_ref().unwrap());
     assert!(
         error.is_usage() && text.starts_with(place) && text.contains(words),
         "{text} lacks {words}"

@@ -64,7 +64,7 @@ fn later_files_override_key_by_key_and_only_the_plan_gives_tasks() {
                templates.worker = 'W'\n[[task]]\nid = 'not even valid'";
     let plan = "review = false\n[[task]]\nid = 'a'\nprompt = 'p'";
     let plan = load_files(&[("user.toml", user), ("iop.toml", own), ("plan.toml", plan)]).unwrap();
-    let defaults = Spec { setup: Some("s".into()), ..task::Draft::new().spec };
+    let defaults = Spec { setup: Some("s".into()), ..task::TaskKeys::new().spec };
     let expected = Settings {
         defaults: defaults.clone(),
         agent: Some("mine".into()),
@@ -145,7 +145,8 @@ fn bad_tasks_name_their_line_and_cause_and_do_not_stop_settings() {
         let text = format!("[[task]]\nid = 'api'\nafter = ['b']\n[[task]]\n{lines}");
         assert_refused(toml(&text), place, words);
         let dir = workspace(&[("iop.toml", text)]);
-        let settings = Files::read(None, dir.path(), None).unwrap().settings().unwrap();
+        let settings =
+            PlanFiles::read(None, dir.path(), None, &read_bounded).unwrap().settings().unwrap();
         assert_eq!(settings.store_limit, 20 << 30);
     }
 }
@@ -173,7 +174,9 @@ fn byte_order_marks_and_windows_line_ends_change_nothing() {
 #[test]
 fn missing_and_oversized_files_are_refused() {
     let dir = tempfile::tempdir().unwrap();
-    let load = |plan: Option<&Path>| Files::read(None, dir.path(), plan)?.plan(&|_| false);
+    let load = |plan: Option<&Path>| {
+        PlanFiles::read(None, dir.path(), plan, &read_bounded)?.plan(&|_| false)
+    };
     assert_eq!(load(None).unwrap().tasks, []);
     let own = dir.path().join("iop.toml");
     assert_refused(load(Some(&own)), "cannot read iop.toml", "iop-agent init");

@@ -5,53 +5,43 @@ use std::ops::Range;
 
 use iop_overlay::{Hash, Result};
 
-use super::check_id;
-use super::checklist::EXAMPLE;
-use super::source::{Source, Word};
-use super::tag::{self, Tag};
-use super::task::{self, Draft, Task};
-
-/// Offsets are in the whole file.
-pub struct Item {
-    pub done: bool,
-    /// From the checkbox to the end of the item, nested items included.
-    pub body: Range<usize>,
-    /// Code and comments, where nothing is a tag. In order.
-    pub literal: Vec<Range<usize>>,
-    /// Where each nested checkbox ends.
-    pub steps: Vec<usize>,
-}
+use super::ids::{is_code, is_task_number};
+use super::outline::{ChecklistItem, EXAMPLE, indent};
+use super::tag::ItemTag;
+use crate::plan::id::check_id;
+use crate::plan::source::{LocatedText, PlanFile};
+use crate::plan::task::{self, PlannedTask, TaskKeys};
 
 /// `made_ids` counts the ids made so far for items that have none.
 pub fn read<'a>(
-    source: &'a Source,
-    item: &Item,
-    defaults: &Draft<'a>,
+    source: &'a PlanFile,
+    item: &ChecklistItem,
+    tags: &[ItemTag<'a>],
+    defaults: &TaskKeys<'a>,
     made_ids: &mut HashMap<String, usize>,
-) -> Result<Task<'a>> {
+) -> Result<PlannedTask<'a>> {
     let place = source.at(item.body.start);
-    let tags = tag::find(source, item)?;
-    let values = |name: &str| -> Vec<Word<'a>> {
+    let values = |name: &str| -> Vec<LocatedText<'a>> {
         tags.iter().filter(|tag| tag.name == name).flat_map(|tag| tag.values.clone()).collect()
     };
     let single = |name: &str| match values(name).as_slice() {
         [_, second, ..] => Err(second.place.error(format!("a task has one {name}"), "keep one")),
         values => Ok(values.first().map(|word| word.text.clone())),
     };
-    let text = without_tags(&source.text, &item.body, &tags);
+    let text = without_tags(&source.text, &item.body, tags);
     let (id, prompt) = match single("id")? {
         Some(id) => (Some(id), text),
         None => split_id(&text),
     };
     let id = id.unwrap_or_else(|| make_id(&prompt, made_ids));
     check_id(&id).map_err(|error| place.locate(error))?;
-    let mut task = Task {
-        id: Word { text: id, place },
+    let mut task = PlannedTask {
+        id: LocatedText { text: id, place },
         after: Vec::new(),
         done: item.done,
-        draft: Draft::new(),
+        draft: TaskKeys::new(),
     };
-    refuse_nested_tasks(source, item, &tags, &task)?;
+    refuse_nested_tasks(source, item, tags, &task)?;
     if item.done {
         return Ok(task);
     }
@@ -61,8 +51,6 @@ pub fn read<'a>(
 
     task.after = values("depends");
     task.after.retain(|word| !word.text.eq_ignore_ascii_case("none"));
-    let waits = dependencies_in_prose(&prompt).map(|id| Word { text: id.into(), place });
-    task.after.extend(waits);
     task.draft = defaults.clone();
     let (paths, repositories) = (values("paths"), values("repo"));
     if !paths.is_empty() {
@@ -78,7 +66,12 @@ pub fn read<'a>(
 
 /// A nested checkbox is a step in its item's prompt. One with tags or a task number of its own
 /// may have been meant as a task.
-fn refuse_nested_tasks(source: &Source, item: &Item, tags: &[Tag], task: &Task) -> Result<()> {
+fn refuse_nested_tasks(
+    source: &PlanFile,
+    item: &ChecklistItem,
+    tags: &[ItemTag],
+    task: &PlannedTask,
+) -> Result<()> {
     for &step in &item.steps {
         let line = source.text[step..item.body.end].lines().next().unwrap_or_default();
         let next_tag = tags.get(tags.partition_point(|tag| tag.range.start < step));
@@ -96,7 +89,7 @@ fn refuse_nested_tasks(source: &Source, item: &Item, tags: &[Tag], task: &Task) 
 }
 
 /// The item's text without its tags, and with its later lines moved to the margin.
-fn without_tags(file: &str, body: &Range<usize>, tags: &[Tag]) -> String {
+fn without_tags(file: &str, body: &Range<usize>, tags: &[ItemTag]) -> String {
     let mut text = String::new();
     let mut start = body.start;
     for tag in tags {
@@ -118,10 +111,6 @@ fn without_tags(file: &str, body: &Range<usize>, tags: &[Tag]) -> String {
     let margin = later.map(indent).min().unwrap_or(0);
     let lines = text.lines().map(|line| line[indent(line).min(margin)..].trim_end());
     lines.collect::<Vec<_>>().join("\n").trim().into()
-}
-
-pub fn indent(line: &str) -> usize {
-    line.len() - line.trim_start_matches([' ', '\t']).len()
 }
 
 /// Splits an item's text into its id and its prompt.
@@ -172,31 +161,6 @@ fn first_word(text: &str) -> (&str, &str) {
 /// A word without its Markdown and punctuation.
 fn bare(word: &str) -> &str {
     word.trim_matches(['*', '`', '[', ']', ':', '.', '\\', '_'])
-}
-
-/// `T1`, `T002`, `T2.1` or `T002a`.
-fn is_task_number(word: &str) -> bool {
-    word.strip_prefix(['T', 't']).is_some_and(is_number)
-}
-
-/// `AUTH-12`, `US01` or `1.2`.
-fn is_code(word: &str) -> bool {
-    match word.trim_start_matches(|c: char| c.is_ascii_uppercase()) {
-        number if number.len() == word.len() => number.contains('.') && is_number(number),
-        number => is_number(number.strip_prefix(['-', '_']).unwrap_or(number)),
-    }
-}
-
-fn is_number(word: &str) -> bool {
-    let digits = word.strip_suffix(|c: char| c.is_ascii_lowercase()).unwrap_or(word);
-    digits.split('.').all(|part| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit()))
-}
-
-/// The task numbers in `(depends on T012, T013)`.
-fn dependencies_in_prose(prompt: &str) -> impl Iterator<Item = &str> {
-    let remarks = prompt.split("(depends on ").skip(1).filter_map(|rest| rest.split_once(')'));
-    let words = remarks.flat_map(|(list, _)| list.split(|c: char| c == ',' || c.is_whitespace()));
-    words.filter(|word| is_task_number(word))
 }
 
 /// An id from the words of the first line, so that it survives ticking, adding and moving items.

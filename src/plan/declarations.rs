@@ -1,4 +1,4 @@
-//! The three scopes: the project's repositories, a task's, and a check's.
+//! The project's repositories and checks, and which of them apply to a task.
 
 use std::collections::{BTreeMap, HashSet};
 use std::iter;
@@ -9,33 +9,33 @@ use iop_overlay::Result;
 use iop_overlay::path::ROOT_REPOSITORY;
 use iop_overlay::scope::Access;
 
-use super::Repository;
-use super::layers::allow_inner;
-use super::order::{self, Node};
-use super::source::{Word, quote, suggest, texts};
-use super::table::{Entry, Table};
+use super::keys::allow_inner;
+use super::order::{self, Dependent};
+use super::settings::DeclaredRepository;
+use super::source::{LocatedText, quote, suggest, texts};
+use super::table::{TomlEntry, TomlTable};
 
 /// Of repositories, and of checks. Every task is weighed against each.
 const MAX_DECLARED: usize = 1000;
 /// The name of the check that a plain `verify` command is.
 const VERIFY: &str = "verify";
 
-pub struct Scope<'a> {
+pub struct Declarations<'a> {
     /// In landing order.
-    pub repositories: Vec<Repository>,
+    pub repositories: Vec<DeclaredRepository>,
     /// The declared repositories and the workspace's own.
     modes: BTreeMap<String, Access>,
     root: String,
     /// Each with its name as written, and after the checks that it waits for.
-    checks: Vec<(Word<'a>, Check)>,
+    checks: Vec<(LocatedText<'a>, Check)>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Declarations<'a> {
     pub fn read(
         workspace: &Path,
-        repositories: &[Table<'a>],
-        checks: &[Table<'a>],
-        verify: Option<&Word>,
+        repositories: &[TomlTable<'a>],
+        checks: &[TomlTable<'a>],
+        verify: Option<&LocatedText>,
     ) -> Result<Self> {
         let mut paths = BTreeMap::new();
         let repositories = in_order("repository", "id", repositories, &|_| false, |table| {
@@ -59,11 +59,11 @@ impl<'a> Scope<'a> {
         Ok(scope)
     }
 
-    fn read_check(&self, table: &Table) -> Result<Check> {
+    fn read_check(&self, table: &TomlTable) -> Result<Check> {
         allow_inner(table, &["name", "run", "repository", "reads", "after", "timeout"])?;
         let mut check =
             Check { run: table.require("run", "check")?.command()?, ..Check::default() };
-        let declared = |word: Word| self.mode(&word.text, &word).map(|_| word.text);
+        let declared = |word: LocatedText| self.mode(&word.text, &word).map(|_| word.text);
         for entry in &table.entries {
             match entry.key.as_str() {
                 "name" => check.name = entry.text()?,
@@ -81,7 +81,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The declared mode of repository `id`, which `word` names.
-    fn mode(&self, id: &str, word: &Word) -> Result<Access> {
+    fn mode(&self, id: &str, word: &LocatedText) -> Result<Access> {
         self.modes.get(id).copied().ok_or_else(|| {
             let ids = self.repositories.iter().map(|repository| repository.id.as_str());
             let hint = suggest(id, ids, "declare it with [[repository]] in iop.toml");
@@ -90,7 +90,12 @@ impl<'a> Scope<'a> {
     }
 
     /// Gives a task its repositories and its checks. It reads whatever those checks name.
-    pub fn narrow(&self, spec: &mut Spec, named: &[Word], verify: Option<&Word>) -> Result<()> {
+    pub fn narrow(
+        &self,
+        spec: &mut Spec,
+        named: &[LocatedText],
+        verify: Option<&LocatedText>,
+    ) -> Result<()> {
         spec.repositories = self.access(named)?;
         spec.checks =
             self.checks_for(if named.is_empty() { &self.modes } else { &spec.repositories });
@@ -117,7 +122,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Reads `id`, `id:write` and `id:read`.
-    fn access(&self, named: &[Word]) -> Result<BTreeMap<String, Access>> {
+    fn access(&self, named: &[LocatedText]) -> Result<BTreeMap<String, Access>> {
         let mut access = BTreeMap::new();
         for word in named {
             let (id, mode) = word.text.split_once(':').unwrap_or((&word.text, "write"));
@@ -168,10 +173,10 @@ impl<'a> Scope<'a> {
 fn in_order<'a, T>(
     what: &str,
     key: &str,
-    tables: &[Table<'a>],
+    tables: &[TomlTable<'a>],
     known: &dyn Fn(&str) -> bool,
-    mut read: impl FnMut(&Table<'a>) -> Result<T>,
-) -> Result<Vec<(Word<'a>, T)>> {
+    mut read: impl FnMut(&TomlTable<'a>) -> Result<T>,
+) -> Result<Vec<(LocatedText<'a>, T)>> {
     if let Some(table) = tables.get(MAX_DECLARED) {
         let cause = format!("there are more than {MAX_DECLARED} [[{what}]] tables");
         return Err(table.place.error(cause, "declare fewer"));
@@ -180,24 +185,24 @@ fn in_order<'a, T>(
     let mut links = Vec::new();
     for table in tables {
         items.push(Some(read(table)?));
-        let after = table.get("after").map_or(Ok(Vec::new()), Entry::words)?;
+        let after = table.get("after").map_or(Ok(Vec::new()), TomlEntry::words)?;
         links.push((table.require(key, what)?.id()?, after));
     }
-    let nodes: Vec<_> = links.iter().map(|(id, after)| Node { id, after }).collect();
+    let nodes: Vec<_> = links.iter().map(|(id, after)| Dependent { id, after }).collect();
     let sorted = order::sort(what, &nodes, known)?.into_iter();
     Ok(sorted.filter_map(|index| Some((links[index].0.clone(), items[index].take()?))).collect())
 }
 
-fn read_repository(workspace: &Path, table: &Table) -> Result<Repository> {
+fn read_repository(workspace: &Path, table: &TomlTable) -> Result<DeclaredRepository> {
     allow_inner(table, &["id", "path", "mode", "setup", "after", "outside_root"])?;
     let id = table.require("id", "repository")?.id()?.text;
     let written = table.require("path", "repository")?;
     let path = relative(workspace, Path::new(&written.text()?));
-    let mut repository = Repository { id, path, ..Repository::default() };
+    let mut repository = DeclaredRepository { id, path, ..DeclaredRepository::default() };
     for entry in &table.entries {
         match entry.key.as_str() {
             "mode" => repository.mode = entry.choice(&["read", "write"])?,
-            "setup" => repository.setup = entry.optional(Entry::command)?,
+            "setup" => repository.setup = entry.optional(TomlEntry::command)?,
             "after" => repository.after = texts(&entry.words()?),
             "outside_root" => repository.outside_root = entry.flag()?,
             _ => {}

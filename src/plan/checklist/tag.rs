@@ -4,51 +4,59 @@ use std::ops::Range;
 
 use iop_overlay::{Error, Result};
 
-use super::item::Item;
-use super::source::{Place, Source, Word, nearest, quote};
+use crate::plan::source::{FilePosition, LocatedText, PlanFile, nearest, quote};
 
 const TAGS: [&str; 5] = ["depends", "paths", "kind", "repo", "id"];
 
-pub struct Tag<'a> {
+/// Keys that people write for a limit on paths.
+const LIKE_PATHS: [&str; 9] =
+    ["file", "files", "dir", "dirs", "folder", "only", "scope", "touches", "path"];
+
+pub struct ItemTag<'a> {
     pub name: &'static str,
-    pub values: Vec<Word<'a>>,
+    pub values: Vec<LocatedText<'a>>,
     pub range: Range<usize>,
 }
 
-pub fn find<'a>(source: &'a Source, item: &Item) -> Result<Vec<Tag<'a>>> {
-    let mut tags: Vec<Tag> = Vec::new();
-    for (offset, _) in source.text[item.body.clone()].match_indices('[') {
-        let start = item.body.start + offset;
-        let literal = item.literal.get(item.literal.partition_point(|range| range.end <= start));
+/// The tags in a part of the file. Nothing in `literal`, which is in order, is a tag.
+pub fn find<'a>(
+    source: &'a PlanFile,
+    part: &Range<usize>,
+    literal: &[Range<usize>],
+) -> Result<Vec<ItemTag<'a>>> {
+    let mut tags: Vec<ItemTag> = Vec::new();
+    for (offset, _) in source.text[part.clone()].match_indices('[') {
+        let start = part.start + offset;
+        let literal = literal.get(literal.partition_point(|range| range.end <= start));
         if tags.last().is_some_and(|tag| start < tag.range.end) {
             continue;
         }
         match literal.filter(|range| range.contains(&start)) {
             Some(code) if code.start + 1 == start => tags.extend(tag_in_backticks(source, code)?),
             Some(_) => {}
-            None => tags.extend(read_tag(source.at(start), &source.text[start..item.body.end])?),
+            None => tags.extend(read_tag(source.at(start), &source.text[start..part.end])?),
         }
     }
     Ok(tags)
 }
 
 /// Inline code is text, unless it is a whole tag with nothing but tags after it on its line.
-fn tag_in_backticks<'a>(source: &'a Source, code: &Range<usize>) -> Result<Option<Tag<'a>>> {
-    let rest = source.text[code.end..].trim_start_matches([' ', '\t']);
+fn tag_in_backticks<'a>(source: &'a PlanFile, code: &Range<usize>) -> Result<Option<ItemTag<'a>>> {
+    let rest = source.text[code.end..].trim_start_matches([' ', '\t', '.', ',', ';', ')']);
     let is_last = rest.is_empty() || rest.starts_with(['\n', '[']) || rest.starts_with("`[");
     let text = source.text[code.clone()].strip_prefix('`').unwrap_or_default();
-    let names_tag = text.get(1..).and_then(|text| text.split_once(':'));
-    if !(is_last && text.ends_with("]`") && names_tag.is_some_and(|(key, _)| TAGS.contains(&key))) {
+    let key = text.get(1..).and_then(|text| text.split_once(':')).map(|it| it.0.to_lowercase());
+    if !(is_last && text.ends_with("]`") && key.is_some_and(|key| tag_name(&key).is_some())) {
         return Ok(None);
     }
     let tag = read_tag(source.at(code.start + 1), text)?;
     let whole = tag.filter(|tag| tag.range.end + 1 == code.end);
-    Ok(whole.map(|tag| Tag { range: code.clone(), ..tag }))
+    Ok(whole.map(|tag| ItemTag { range: code.clone(), ..tag }))
 }
 
 /// Reads the tag that `text` starts with. Links and other brackets are part of the prompt, unless
 /// they are so like a tag that leaving them there would drop a dependency or a limit.
-fn read_tag<'a>(place: Place<'a>, text: &str) -> Result<Option<Tag<'a>>> {
+fn read_tag<'a>(place: FilePosition<'a>, text: &str) -> Result<Option<ItemTag<'a>>> {
     let inner = &text[1..];
     if inner.find(['[', ']']).is_some_and(|end| inner[end..].starts_with("](")) {
         return Ok(None);
@@ -56,11 +64,15 @@ fn read_tag<'a>(place: Place<'a>, text: &str) -> Result<Option<Tag<'a>>> {
     let rest = inner.trim_start_matches(|c: char| c.is_ascii_alphabetic() || " _-".contains(c));
     let key = inner[..inner.len() - rest.len()].trim().to_ascii_lowercase();
     let name = match (key.as_str(), rest.starts_with(':') && !rest.starts_with("::")) {
-        ("depends on" | "depends_on" | "depends-on" | "deps" | "after", true) => "depends",
-        ("path", true) => "paths",
-        ("repos" | "repository" | "repositories", true) => "repo",
-        (key, true) if key.len() > 2 || key == "id" => match nearest(key, TAGS) {
-            Some(name) if name == key => name,
+        (key, true) if let Some(name) = tag_name(key) => name,
+        (key, _) if LIKE_PATHS.contains(&key) && names_a_path(inner) => {
+            return Err(unknown_tag(place, key, "paths"));
+        }
+        ("paths", false) if rest.starts_with(['=', '：']) => {
+            return Err(unknown_tag(place, &key, "paths"));
+        }
+        (key, false) if key.starts_with("paths ") => return Err(unknown_tag(place, key, "paths")),
+        (key, true) if key.len() > 2 => match nearest(key, TAGS) {
             Some(name) => return Err(unknown_tag(place, key, name)),
             None if key.starts_with("depend") => return Err(unknown_tag(place, key, "depends")),
             None => return Ok(None),
@@ -76,12 +88,26 @@ fn read_tag<'a>(place: Place<'a>, text: &str) -> Result<Option<Tag<'a>>> {
     if values.is_empty() && name != "depends" {
         return Err(place.error(format!("the tag `{name}` is empty"), "fill it in or remove it"));
     }
-    let values = values.into_iter().map(|text| Word { text: text.into(), place }).collect();
+    let values = values.into_iter().map(|text| LocatedText { text: text.into(), place }).collect();
     let end = place.offset + text.len() - rest.len() + 1 + length;
-    Ok(Some(Tag { name, values, range: place.offset..end }))
+    Ok(Some(ItemTag { name, values, range: place.offset..end }))
 }
 
-fn unknown_tag(place: Place, key: &str, meant: &str) -> Error {
+/// The tag that a key in lower case stands for.
+fn tag_name(key: &str) -> Option<&'static str> {
+    match key {
+        "depends on" | "depends_on" | "depends-on" | "deps" | "after" => Some("depends"),
+        "path" => Some("paths"),
+        "repos" | "repository" | "repositories" => Some("repo"),
+        _ => TAGS.into_iter().find(|name| *name == key),
+    }
+}
+
+fn names_a_path(inner: &str) -> bool {
+    inner.split(['[', ']', '\n']).next().is_some_and(|tag| tag.contains(['/', '*', '.']))
+}
+
+fn unknown_tag(place: FilePosition, key: &str, meant: &str) -> Error {
     let hint = format!("write [{meant}:...], or put it in backticks if it is only text");
     place.error(format!("unknown tag {}", quote(key)), hint)
 }

@@ -1,0 +1,50 @@
+//! The keys that a file may hold, and where each belongs.
+
+use iop_overlay::Result;
+
+use super::table::TomlTable;
+
+/// The top-level keys that are not defaults for tasks.
+pub const SETTINGS: &[&str] = &[
+    "jobs",
+    "store_limit",
+    "hide",
+    "share",
+    "retention",
+    "templates",
+    "repository",
+    "check",
+    "task",
+];
+pub const MISPLACED: &str =
+    "it is a top-level key: move it above the first line in [brackets] or [[brackets]]";
+
+/// The keys that only a task can have.
+pub const TASK_ONLY: &[&str] = &["id", "after"];
+/// The keys of a task that are also defaults, at the top level.
+pub const TASK_DEFAULTS: &[&str] = &[
+    "run",
+    "prompt",
+    "agent",
+    "kind",
+    "setup",
+    "selfcheck",
+    "review",
+    "verify",
+    "verify_timeout",
+    "resolve",
+    "resolve_attempts",
+    "paths",
+    "repositories",
+    "isolation",
+    "guard",
+    "drift",
+    "allow_other",
+    "timeout",
+    "attempts",
+];
+
+/// Refuses unknown keys below a header, where TOML also puts top-level keys written too late.
+pub fn allow_inner(table: &TomlTable, known: &[&str]) -> Result<()> {
+    table.allow(known, &[SETTINGS, TASK_DEFAULTS].concat(), MISPLACED)
+}
