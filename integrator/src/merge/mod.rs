@@ -13,6 +13,7 @@ mod markers;
 mod objects;
 mod outcome;
 mod overlap;
+mod regions;
 mod settings;
 mod text;
 

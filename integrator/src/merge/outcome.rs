@@ -243,18 +243,17 @@ impl Outcome<'_> {
     fn operations(&self) -> Result<Vec<Operation>> {
         let Merge { repository, theirs, .. } = self.merge;
         // A file of theirs that the merge moved keeps its permissions too.
-        let moved: HashMap<_, _> =
-            theirs.iter().filter_map(|it| Some((it.new?, it.permissions?))).collect();
+        let with_modes = theirs.iter().filter(|it| it.permissions.is_some());
+        let moved: HashMap<_, _> = with_modes.filter_map(|it| Some((it.new?, it))).collect();
         let mut operations = Vec::new();
         for (path, &new) in &self.result {
             let old = self.merge.our_version(path)?;
-            let permissions = new.and_then(|new| match at(theirs, path) {
-                Some(operation) => operation.permissions,
-                None => moved.get(&new).copied().filter(|_| old.is_none()),
+            let origin = new.and_then(|new| {
+                at(theirs, path).or_else(|| moved.get(&new).copied().filter(|_| old.is_none()))
             });
             if old != new {
-                let at = RepoPath::new(repository, path);
-                operations.push(Operation { at, old, new, permissions });
+                let operation = Operation::new(RepoPath::new(repository, path), old, new);
+                operations.push(origin.into_iter().fold(operation, Operation::with_modes_of));
             }
         }
         Ok(operations)

@@ -139,7 +139,7 @@ impl Listing<'_> {
             let old = self.0.get(path.as_bytes()).copied();
             let new = (content != GONE).then(|| version(content));
             let permissions = old.is_none().then_some(0o600);
-            Operation { at: RepoPath::new(".", path), old, new, permissions }
+            Operation { permissions, ..Operation::new(RepoPath::new(".", path), old, new) }
         };
         BTreeMap::from_iter(files.iter().copied()).into_iter().map(operation).collect()
     }
