@@ -22,7 +22,8 @@ use crate::hash::Hash;
 use crate::operation::{Operation, Version};
 
 const MAGIC: &[u8; 12] = b"iop-changes\n";
-const FORMAT: u32 = 1;
+/// Format 2 adds `directories` to an operation. A change set that has none is written as format 1.
+const FORMAT: u32 = 2;
 const HEADER: u64 = MAGIC.len() as u64 + 4;
 const TRAILER: u64 = 8;
 /// Room for about two million operations.
@@ -60,7 +61,9 @@ impl ChangeSet {
         operations.sort_by(|a, b| a.at.cmp(&b.at));
         let path = Self::path(dir, Self::name(base, &operations));
         let mut file = BufWriter::new(NamedTempFile::new_in(dir).at("write in", dir)?);
-        file.write_all(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat()).at("write", &path)?;
+        let format = if operations.iter().all(|it| it.directories.is_empty()) { 1 } else { FORMAT };
+        file.write_all(&[&MAGIC[..], &format.to_le_bytes()].concat()).at("write", &path)?;
+        tracing::debug!(path = %path.display(), operations = operations.len(), "write a change set");
         let mut seen = FxHashSet::default();
         let mut contents = Vec::new();
         for operation in &operations {
@@ -96,6 +99,10 @@ impl ChangeSet {
                 hasher.update(&version.map(|it| it.hash).unwrap_or_default().0);
             }
             hasher.update(&operation.permissions.unwrap_or(u16::MAX).to_le_bytes());
+            for mode in &operation.directories {
+                // No repository's id starts with this byte, since it is not UTF-8.
+                hasher.update(&[0xff]).update(&mode.to_le_bytes());
+            }
         }
         hasher.finalize().into()
     }
@@ -117,7 +124,7 @@ impl ChangeSet {
         let header = file.slice(0, HEADER).bytes()?;
         let format = header.strip_prefix(MAGIC).ok_or_else(|| Error::new("not a change set"))?;
         let format = u32::from_le_bytes(format.try_into().map_err(|_| damaged("cut short"))?);
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(Error::newer_format("the change set", format, FORMAT));
         }
         let rest = file.len().checked_sub(HEADER + TRAILER).ok_or_else(|| damaged("cut short"))?;
@@ -150,7 +157,11 @@ impl ChangeSet {
             }
             let mut versions = [operation.old, operation.new].into_iter().flatten();
             if operation.old == operation.new
-                || operation.permissions.is_some_and(|bits| bits > 0o777)
+                || operation
+                    .permissions
+                    .iter()
+                    .chain(&operation.directories)
+                    .any(|&bits| bits > 0o777)
                 || !versions.all(|version| contents.contains_key(&version.hash))
             {
                 return Err(damaged(&format!("the operation on {} is invalid", operation.at)));

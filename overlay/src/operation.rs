@@ -1,12 +1,16 @@
 //! One path's change, and the modes that go with it.
 
-use iop_base::path::RepoPath;
+use iop_base::path::{RepoPath, ancestors};
 use serde::{Deserialize, Serialize};
 
 use crate::hash::Hash;
 
 /// The bits that let the group and others read.
 const SHARED_READ: u32 = 0o044;
+/// The bits that let the group and others list a directory and enter it.
+const SHARED_ENTRY: u32 = 0o055;
+/// Leaves a directory's mode to the umask.
+const OPEN_DIRECTORY: u16 = 0o777;
 
 /// The kinds of file that git, and so a change set, can tell apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -62,11 +66,15 @@ pub struct Operation {
     /// more open than they are. A deletion carries those that its undo gives back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permissions: Option<u16>,
+    /// The permission bits of the directories above the file, nearest first, as far as the last one
+    /// that is private. The others are [`OPEN_DIRECTORY`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub directories: Vec<u16>,
 }
 
 impl Operation {
     pub fn new(at: RepoPath, old: Option<Version>, new: Option<Version>) -> Self {
-        Self { at, old, new, permissions: None }
+        Self { at, old, new, permissions: None, directories: Vec::new() }
     }
 
     /// `add`, `delete`, `change`, `mode`, `symlink` or `kind`.
@@ -89,7 +97,7 @@ impl Operation {
     /// Takes over the modes of the operation that this one is derived from.
     #[must_use]
     pub fn with_modes_of(self, other: &Self) -> Self {
-        Self { permissions: other.permissions, ..self }
+        Self { permissions: other.permissions, directories: other.directories.clone(), ..self }
     }
 
     /// This operation and a later one on the same path, as one.
@@ -98,6 +106,7 @@ impl Operation {
         let mut both = Self { old: self.old, ..later.clone() };
         if later.old.is_some() && later.new.is_some() {
             both.permissions = later.permissions.or(self.permissions);
+            both.close_directories(&self.directories);
         }
         both
     }
@@ -114,6 +123,39 @@ impl Operation {
         let is_news = |mode: &u32| replaced.is_none_or(|old| old & !mode & SHARED_READ != 0);
         let mode = is_regular(self.new).then(|| after(path)).flatten();
         self.permissions = mode.filter(is_news).map(|mode| (mode & 0o777) as u16);
+
+        let dirs = ancestors(path).filter(|dir| self.new.is_some() && !dir.is_empty());
+        let directories = dirs.map(|dir| {
+            // A new file may have to make its directories, so it records them all.
+            let old = before(dir).filter(|_| self.old.is_some()).unwrap_or(0o777);
+            let mode = after(dir).filter(|mode| old & !mode & SHARED_ENTRY != 0);
+            mode.map_or(OPEN_DIRECTORY, |mode| (mode & 0o777) as u16)
+        });
+        let directories: Vec<_> = directories.collect();
+        self.directories.clear();
+        self.close_directories(&directories);
+    }
+
+    /// Records what keeps the old file private, for an undo that has to make it again. `mode` gives
+    /// the `st_mode` of a path in the repository. A file that is open to all records nothing.
+    pub fn record_old_modes(&mut self, mode: impl FnMut(&[u8]) -> Option<u32>) {
+        let mut undo = Self::new(self.at.clone(), None, self.old);
+        if self.old.is_none() || is_regular(self.new) {
+            return;
+        }
+        undo.record_modes(|_| None, mode);
+        let is_private = |bits: &u16| u32::from(*bits) & SHARED_READ != SHARED_READ;
+        self.permissions = undo.permissions.filter(is_private).or(self.permissions);
+        if self.new.is_none() {
+            self.close_directories(&undo.directories);
+        }
+    }
+
+    /// Makes each directory at least as private as `modes` has it.
+    fn close_directories(&mut self, modes: &[u16]) {
+        let length = modes.iter().rposition(|mode| *mode != OPEN_DIRECTORY).map_or(0, |it| it + 1);
+        self.directories.resize(length.max(self.directories.len()), OPEN_DIRECTORY);
+        self.directories.iter_mut().zip(modes).for_each(|(own, mode)| *own &= mode);
     }
 
     /// The permission bits to write a file of this kind with, given those of the regular file that
@@ -133,8 +175,9 @@ impl Operation {
     }
 
     /// The mode to make a directory above the file with, before the umask.
-    pub fn directory_permissions(&self, _dir: &[u8]) -> u32 {
-        0o777
+    pub fn directory_permissions(&self, dir: &[u8]) -> u32 {
+        let found = ancestors(&self.at.path).zip(&self.directories).find(|it| it.0 == dir);
+        found.map_or(OPEN_DIRECTORY, |it| it.1 & 0o777 | 0o700).into()
     }
 }
 

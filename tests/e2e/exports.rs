@@ -77,7 +77,7 @@ fn one_bad_file_keeps_all_out() {
     }
     fs::write(&path, &sound).unwrap();
     fs::File::options().write(true).open(&path).unwrap().set_len(1 << 40).unwrap();
-    assert_refused(&project, "limit of 2 GiB");
+    assert_refused(&project, "limit of 64 GiB");
     project.sh("rm ../out/1/y.iop-export; mkfifo ../out/1/y.iop-export");
     assert_refused(&project, "not a regular file");
 }
@@ -144,14 +144,14 @@ fn mutated_exports_are_refused_or_sound() {
     let (mut rng, mut accepted) = (fastrand::Rng::with_seed(8), 0);
     for _ in 0..rounds {
         let raw = mutate(&mut rng, &sound);
-        assert_eq!(Export::parse(&path, raw.clone().into()).is_ok(), raw == sound);
+        assert_eq!(Export::parse(&path, raw.clone()).is_ok(), raw == sound);
 
         // With the lengths, the name and the checksum put right, the later checks are reached.
         let footer = mutate(&mut rng, footer);
         let body = [contents, &footer, &(footer.len() as u64).to_le_bytes()].concat();
         let change_set = ChangeSet::parse(body.clone()).map(|it| it.hash).unwrap_or_default();
         let bytes = sealed(&Header { change_set, ..model.header.clone() }, &body);
-        let Ok(Export { change_set, .. }) = Export::parse(&path, bytes.into()) else { continue };
+        let Ok(Export { change_set, .. }) = Export::parse(&path, bytes) else { continue };
         accepted += 1;
         for Operation { at, old, new, .. } in &change_set.operations {
             let mut names = at.path.split(|byte| *byte == b'/');

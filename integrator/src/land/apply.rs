@@ -2,28 +2,34 @@
 
 use std::io;
 
-use iop_overlay::path::printable;
+use iop_overlay::path::{ancestors, printable};
 use iop_overlay::{ChangeSet, Contents, Context, Result};
 use rustix::io::Errno;
 
-use super::flush::{self, Directories};
-use super::journal::{End, Journal, Record};
+use super::flush::{self, ChangedDirectories};
+use super::journal::{JournalEnd, JournalRecord, LandingJournal};
+use super::obstacle::Obstacle;
+use super::outcome::Landing;
 use super::plan::{unexpected, unreadable};
-use super::roll_back::{self, Reached};
-use super::slot::{Site, Slot, is_race};
-use super::tree::{Found, ancestors};
-use super::{Landing, Obstacle};
+use super::roll_back::{self, SwapProgress};
+use super::slot::{FileSlot, LandingSite, is_race};
+use super::tree::OnDisk;
 
-pub fn run(site: &Site, mut journal: Journal, contents: &ChangeSet) -> Result<Landing> {
-    let mut reached = Reached::default();
+pub fn run(
+    site: &LandingSite,
+    mut journal: LandingJournal,
+    contents: &ChangeSet,
+) -> Result<Landing> {
+    let mut reached = SwapProgress::default();
     let landed = prepare(site, contents)
         .and_then(|()| swap_all(site, &mut reached))
         .and_then(|()| read_back(site))
         .and_then(|()| {
-            let recorded = journal.append(Record::End(End::Landed), site.steps);
+            let recorded = journal.append(JournalRecord::End(JournalEnd::Landed), site.steps);
             recorded.map_err(|error| Obstacle::unwritable(&site.slot(0).entry.operation.at, error))
         });
     if let Err(obstacle) = landed {
+        tracing::debug!(path = %obstacle.at, reason = obstacle.reason, "roll the landing back");
         return roll_back::after_obstacle(site, journal, reached, obstacle);
     }
     // If this fails, the record may or may not last: only recovery can tell.
@@ -31,19 +37,20 @@ pub fn run(site: &Site, mut journal: Journal, contents: &ChangeSet) -> Result<La
     clear_up(site, &journal)
 }
 
-fn failed(slot: &Slot, error: impl std::fmt::Display) -> Obstacle {
+fn failed(slot: &FileSlot, error: impl std::fmt::Display) -> Obstacle {
     Obstacle::unwritable(&slot.entry.operation.at, format!("cannot be written: {error}"))
 }
 
 /// Writes and flushes the drafts of every repository. Nearly all the space that a landing needs is
 /// taken here, before any target changes.
-fn prepare(site: &Site, contents: &ChangeSet) -> Result<(), Obstacle> {
+fn prepare(site: &LandingSite, contents: &ChangeSet) -> Result<(), Obstacle> {
     let drafts: Vec<_> =
         site.slots().filter_map(|slot| Some((slot.entry.operation.new?, slot))).collect();
     for batch in drafts.chunks(flush::BATCH) {
         let mut files = Vec::new();
         for (version, slot) in batch {
-            let content = contents.content(version.hash).map_err(|error| failed(slot, error))?;
+            let content = contents.locate(version.hash).map_err(|error| failed(slot, error))?;
+            slot.outwait_bytecode(content.len());
             files.extend(slot.draft(*version, &content).map_err(|error| refused(slot, &error))?);
         }
         site.steps.before("sync drafts");
@@ -53,7 +60,7 @@ fn prepare(site: &Site, contents: &ChangeSet) -> Result<(), Obstacle> {
 }
 
 /// Each repository is durable before the next one starts.
-fn swap_all(site: &Site, reached: &mut Reached) -> Result<(), Obstacle> {
+fn swap_all(site: &LandingSite, reached: &mut SwapProgress) -> Result<(), Obstacle> {
     let slots: Vec<_> = site.slots().collect();
     for repository in slots.chunk_by(|a, b| a.entry.root == b.entry.root) {
         for slot in repository {
@@ -65,11 +72,11 @@ fn swap_all(site: &Site, reached: &mut Reached) -> Result<(), Obstacle> {
     Ok(())
 }
 
-fn swap(slot: &Slot, reached: &mut Reached) -> Result<(), Obstacle> {
+fn swap(slot: &FileSlot, reached: &mut SwapProgress) -> Result<(), Obstacle> {
     let operation = &slot.entry.operation;
     let refused = |error| refused(slot, &error);
     if slot.entry.replaces_directory {
-        slot.move_directory(false).map_err(refused)?;
+        slot.move_aside().map_err(refused)?;
         let (dirs, files) = slot.tree.walk(&slot.aside()).map_err(refused)?;
         if dirs.is_empty() || !files.is_empty() {
             return Err(Obstacle::drift(&operation.at, "gained a file during the landing"));
@@ -80,9 +87,13 @@ fn swap(slot: &Slot, reached: &mut Reached) -> Result<(), Obstacle> {
     }
     slot.swap(operation.new.is_some(), operation.old.is_some()).map_err(refused)?;
     reached.swapped = slot.index + 1;
+    if operation.new.is_some() {
+        // The draft is older than whatever was built while the other files were written.
+        slot.touch();
+    }
     if operation.old.is_some() {
         match slot.spare().map_err(|error| unreadable(&operation.at, &error))? {
-            Found::File(version, access)
+            OnDisk::File(version, access)
                 if (Some(version), Some(access)) == (operation.old, slot.entry.access) => {}
             displaced => return Err(unexpected(operation, displaced)),
         }
@@ -91,7 +102,7 @@ fn swap(slot: &Slot, reached: &mut Reached) -> Result<(), Obstacle> {
     Ok(())
 }
 
-fn refused(slot: &Slot, error: &io::Error) -> Obstacle {
+fn refused(slot: &FileSlot, error: &io::Error) -> Obstacle {
     if is_race(error) {
         let at = &slot.entry.operation.at;
         Obstacle::drift(at, "was created, deleted or moved during the landing")
@@ -103,7 +114,7 @@ fn refused(slot: &Slot, error: &io::Error) -> Obstacle {
     }
 }
 
-fn read_back(site: &Site) -> Result<(), Obstacle> {
+fn read_back(site: &LandingSite) -> Result<(), Obstacle> {
     site.steps.before("read back");
     site.header.entries.iter().try_for_each(|entry| {
         let (at, new) = (&entry.operation.at, entry.operation.new);
@@ -116,7 +127,7 @@ fn read_back(site: &Site) -> Result<(), Obstacle> {
 }
 
 /// After `landed`: removes what was displaced, and the directories that deletions emptied.
-pub fn clear_up(site: &Site, journal: &Journal) -> Result<Landing> {
+pub fn clear_up(site: &LandingSite, journal: &LandingJournal) -> Result<Landing> {
     for slot in site.slots() {
         let clear = || {
             if slot.entry.operation.old.is_some() {
@@ -133,7 +144,7 @@ pub fn clear_up(site: &Site, journal: &Journal) -> Result<Landing> {
     }
     let mut landing = Landing::new(site, &journal.state)?;
     site.steps.before("sync directories");
-    let (directories, trees) = (Directories::of(&site.header.entries), site.trees.clone());
+    let (directories, trees) = (ChangedDirectories::of(&site.header.entries), site.trees.clone());
     landing.flushing = Some(std::thread::Builder::new().spawn(move || directories.flush(&trees))?);
     Ok(landing)
 }

@@ -7,8 +7,8 @@ use std::thread;
 
 use iop_overlay::{Context, Result, path};
 
-use super::plan::Entry;
-use super::tree::Trees;
+use super::plan::PlannedOperation;
+use super::tree::WorkTrees;
 
 /// The most descriptors that are open for one wait.
 pub const BATCH: usize = 64;
@@ -30,10 +30,10 @@ pub fn files<F: AsFd + Sync>(files: &[F]) -> io::Result<()> {
 }
 
 /// Every directory in which some entries change a name, by repository and path.
-pub struct Directories(Vec<(usize, Vec<u8>)>);
+pub struct ChangedDirectories(Vec<(usize, Vec<u8>)>);
 
-impl Directories {
-    pub fn of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+impl ChangedDirectories {
+    pub fn of<'a>(entries: impl IntoIterator<Item = &'a PlannedOperation>) -> Self {
         let mut all = BTreeSet::new();
         for entry in entries.into_iter().filter(|entry| !entry.skipped) {
             all.extend(entry.below_home().chain([entry.home()]).map(|dir| (entry.root, dir)));
@@ -42,7 +42,7 @@ impl Directories {
     }
 
     /// For a directory that is gone, flushes the one that it left.
-    pub fn flush(&self, trees: &Trees) -> Result<()> {
+    pub fn flush(&self, trees: &WorkTrees) -> Result<()> {
         let mut seen = BTreeSet::new();
         for batch in self.0.chunks(BATCH) {
             let mut dirs = Vec::new();

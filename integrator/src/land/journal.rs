@@ -10,41 +10,48 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use iop_overlay::path::os_text;
+use iop_overlay::path::{ancestors, os_text};
 use iop_overlay::{Context, Error, Result, durable};
 use serde::{Deserialize, Serialize};
 
-use super::plan::Entry;
-use super::tree::ancestors;
-use super::{Choice, Obstacle, Roots, Steps, flush};
+use super::flush;
+use super::obstacle::{Choice, Obstacle};
+use super::plan::PlannedOperation;
+use super::steps::StepHook;
+use super::tree::Roots;
 
 const NAME: &str = "journal";
 const FORMAT: u32 = 1;
 const ROOM: usize = 8192;
 
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct JournalHeader {
     format: u32,
     pub tag: String,
     /// Makes this landing's temporary names its own.
     pub token: String,
     #[serde(with = "os_text")]
     pub change_set: PathBuf,
-    roots: Vec<Root>,
-    pub entries: Vec<Entry>,
+    roots: Vec<JournalRoot>,
+    pub entries: Vec<PlannedOperation>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Root {
+struct JournalRoot {
     id: String,
     #[serde(with = "os_text")]
     path: PathBuf,
 }
 
-impl Header {
-    pub fn new(tag: &str, roots: &Roots, change_set: &Path, entries: Vec<Entry>) -> Result<Self> {
+impl JournalHeader {
+    pub fn new(
+        tag: &str,
+        roots: &Roots,
+        change_set: &Path,
+        entries: Vec<PlannedOperation>,
+    ) -> Result<Self> {
         let root = |(id, path): &(String, PathBuf)| {
-            Ok(Root { id: id.clone(), path: std::path::absolute(path)? })
+            Ok(JournalRoot { id: id.clone(), path: std::path::absolute(path)? })
         };
         Ok(Self {
             format: FORMAT,
@@ -62,15 +69,15 @@ impl Header {
 
     fn parse(line: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Format {
+        struct JournalFormat {
             format: u32,
         }
-        let Format { format } = serde_json::from_slice(line).map_err(damaged)?;
+        let JournalFormat { format } = serde_json::from_slice(line).map_err(damaged)?;
         if format != FORMAT {
             return Err(Error::newer_format("the journal", format, FORMAT));
         }
         let header: Self = serde_json::from_slice(line).map_err(damaged)?;
-        let sound = |entry: &Entry| {
+        let sound = |entry: &PlannedOperation| {
             entry.operation.at.is_safe()
                 && entry.root < header.roots.len()
                 && ancestors(entry.path()).any(|dir| dir.len() == entry.home)
@@ -91,35 +98,35 @@ fn damaged(why: impl std::fmt::Display) -> Error {
 /// A number in a record is an entry's index.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Record {
+pub enum JournalRecord {
     /// All else is rolled back. These wait for the user, each with its reason.
     Waiting(BTreeMap<usize, String>),
     Decided(usize, Choice),
-    End(End),
+    End(JournalEnd),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum End {
+pub enum JournalEnd {
     Landed,
     RolledBack(Vec<Obstacle>),
 }
 
 /// The sum of the records.
 #[derive(Default)]
-pub struct State {
+pub struct JournalState {
     /// `None` until a rollback has been through every entry.
     pub waiting: Option<BTreeMap<usize, String>>,
     pub decided: BTreeMap<usize, Choice>,
-    pub end: Option<End>,
+    pub end: Option<JournalEnd>,
 }
 
-impl State {
-    pub fn add(&mut self, record: Record) {
+impl JournalState {
+    pub fn add(&mut self, record: JournalRecord) {
         match record {
-            Record::Waiting(waiting) => self.waiting = Some(waiting),
-            Record::Decided(index, choice) => drop(self.decided.insert(index, choice)),
-            Record::End(end) => (self.waiting, self.end) = (None, Some(end)),
+            JournalRecord::Waiting(waiting) => self.waiting = Some(waiting),
+            JournalRecord::Decided(index, choice) => drop(self.decided.insert(index, choice)),
+            JournalRecord::End(end) => (self.waiting, self.end) = (None, Some(end)),
         }
     }
 
@@ -129,15 +136,15 @@ impl State {
     }
 }
 
-pub struct Journal {
+pub struct LandingJournal {
     file: File,
     path: PathBuf,
     /// Where the next record goes.
     length: u64,
-    pub state: State,
+    pub state: JournalState,
 }
 
-impl Journal {
+impl LandingJournal {
     pub fn refuse_second(dir: &Path) -> Result<()> {
         match fs::exists(dir.join(NAME)).at("read", dir)? {
             true => Err(Error::new("an earlier landing is not settled")
@@ -147,7 +154,7 @@ impl Journal {
     }
 
     /// Writes a durable journal, or leaves none.
-    pub fn create(dir: &Path, header: &Header, steps: Steps) -> Result<Self> {
+    pub fn create(dir: &Path, header: &JournalHeader, steps: StepHook) -> Result<Self> {
         let path = dir.join(NAME);
         let mut bytes = serde_json::to_vec(header)?;
         bytes.push(b'\n');
@@ -167,10 +174,10 @@ impl Journal {
             Self::remove(dir)?;
             return Err(error).at("write", &path);
         }
-        Ok(Self { file, path, length, state: State::default() })
+        Ok(Self { file, path, length, state: JournalState::default() })
     }
 
-    pub fn open(dir: &Path, steps: Steps) -> Result<Option<(Header, Self)>> {
+    pub fn open(dir: &Path, steps: StepHook) -> Result<Option<(JournalHeader, Self)>> {
         let path = dir.join(NAME);
         let mut file = match File::options().read(true).write(true).open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -186,8 +193,8 @@ impl Journal {
             steps.before("remove journal");
             return Self::remove(dir).map(|()| None);
         };
-        let header = Header::parse(first).at("read", &path)?;
-        let (mut length, mut state) = (first.len() as u64, State::default());
+        let header = JournalHeader::parse(first).at("read", &path)?;
+        let (mut length, mut state) = (first.len() as u64, JournalState::default());
         for line in lines {
             state.add(serde_json::from_slice(line).map_err(damaged).at("read", &path)?);
             length += line.len() as u64;
@@ -202,7 +209,7 @@ impl Journal {
         Ok(Some((header, journal)))
     }
 
-    pub fn append(&mut self, record: Record, steps: Steps) -> Result<()> {
+    pub fn append(&mut self, record: JournalRecord, steps: StepHook) -> Result<()> {
         let mut line = serde_json::to_vec(&record)?;
         // The NUL cuts off what may be left of a longer, torn record.
         line.extend(b"\n\0");
@@ -213,7 +220,7 @@ impl Journal {
         Ok(())
     }
 
-    pub fn sync(&self, steps: Steps) -> Result<()> {
+    pub fn sync(&self, steps: StepHook) -> Result<()> {
         steps.before("sync record");
         self.file.sync_data().at("write", &self.path)
     }

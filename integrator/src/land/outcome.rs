@@ -1,43 +1,16 @@
 //! What a landing reports.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use iop_overlay::{RepoPath, Result, durable, path};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::journal::{End, Journal, State};
-use super::plan::Entry;
-use super::slot::Site;
-
-/// Why a path cannot land.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Obstacle {
-    pub at: RepoPath,
-    pub kind: ObstacleKind,
-    pub reason: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ObstacleKind {
-    /// The disk does not hold what the operation expects.
-    Drift,
-    /// Permissions, a full disk, or a process that has the file open for writing.
-    Unwritable,
-}
-
-impl Obstacle {
-    pub(super) fn drift(at: &RepoPath, reason: impl Display) -> Self {
-        Self { at: at.clone(), kind: ObstacleKind::Drift, reason: reason.to_string() }
-    }
-
-    pub(super) fn unwritable(at: &RepoPath, reason: impl Display) -> Self {
-        Self { kind: ObstacleKind::Unwritable, ..Self::drift(at, reason) }
-    }
-}
+use super::journal::{JournalEnd, JournalState, LandingJournal};
+use super::obstacle::{Choice, Obstacle, ObstacleKind};
+use super::plan::PlannedOperation;
+use super::slot::LandingSite;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case", tag = "kind", content = "obstacles")]
@@ -64,16 +37,6 @@ impl Outcome {
             Self::Failed(obstacles)
         }
     }
-}
-
-/// The user's word on a reconcile-required file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Choice {
-    /// Leave what is there.
-    Keep,
-    /// Save what is there, and put back the version from before the landing.
-    Restore,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,17 +97,21 @@ pub struct Landing {
 
 impl Landing {
     /// A landing that met obstacles beforehand, or had nothing to write.
-    pub(super) fn unwritten(tag: &str, entries: &[Entry], obstacles: Vec<Obstacle>) -> Self {
+    pub(super) fn unwritten(
+        tag: &str,
+        entries: &[PlannedOperation],
+        obstacles: Vec<Obstacle>,
+    ) -> Self {
         let outcome =
             if obstacles.is_empty() { Outcome::Landed } else { Outcome::stopped_by(obstacles) };
         let items = items(entries, &outcome);
         Self { tag: tag.into(), outcome, items, dir: None, flushing: None }
     }
 
-    pub(super) fn new(site: &Site, state: &State) -> Result<Self> {
+    pub(super) fn new(site: &LandingSite, state: &JournalState) -> Result<Self> {
         let outcome = match &state.end {
-            Some(End::Landed) => Outcome::Landed,
-            Some(End::RolledBack(obstacles)) => Outcome::stopped_by(obstacles.clone()),
+            Some(JournalEnd::Landed) => Outcome::Landed,
+            Some(JournalEnd::RolledBack(obstacles)) => Outcome::stopped_by(obstacles.clone()),
             None => Outcome::ReconcileRequired,
         };
         let mut items = items(&site.header.entries, &outcome);
@@ -170,7 +137,7 @@ impl Landing {
         Ok(Self { tag, outcome, items, dir, flushing: None })
     }
 
-    /// Removes the journal, unless a file is reconcile-required. Record the outcome first: until
+    /// Removes the journal, unless a file is reconcile-required. JournalRecord the outcome first: until
     /// now, [`super::recover`] gives it again. After a power cut it may give `Landed` once more.
     pub fn finish(self) -> Result<()> {
         if let Some(flushing) = self.flushing {
@@ -178,20 +145,20 @@ impl Landing {
         }
         match (self.dir, self.outcome) {
             (None, _) | (_, Outcome::ReconcileRequired) => Ok(()),
-            (Some(dir), Outcome::Landed) => Journal::remove(&dir),
-            (Some(dir), _) => Journal::remove(&dir).and_then(|()| durable::sync(&dir)),
+            (Some(dir), Outcome::Landed) => LandingJournal::remove(&dir),
+            (Some(dir), _) => LandingJournal::remove(&dir).and_then(|()| durable::sync(&dir)),
         }
     }
 }
 
-fn items(entries: &[Entry], outcome: &Outcome) -> Vec<Item> {
+fn items(entries: &[PlannedOperation], outcome: &Outcome) -> Vec<Item> {
     let reasons: HashMap<_, _> = match outcome {
         Outcome::Drift(obstacles) | Outcome::Failed(obstacles) => {
             obstacles.iter().map(|obstacle| (&obstacle.at, obstacle.reason.as_str())).collect()
         }
         _ => HashMap::new(),
     };
-    let item = |entry: &Entry| {
+    let item = |entry: &PlannedOperation| {
         let at = &entry.operation.at;
         let (state, note) = match reasons.get(at) {
             Some(&reason) => (ItemState::Failed, Some(reason)),

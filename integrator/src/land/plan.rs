@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use iop_overlay::path::{self, printable};
+use iop_overlay::path::{self, ancestors, printable};
 use iop_overlay::{Error, Operation, RepoPath, Result};
 use rustix::fs::{self, AtFlags};
 use serde::{Deserialize, Serialize};
 
-use super::Obstacle;
-use super::tree::{self, Access, Found, Tree, Trees, ancestors};
+use super::obstacle::Obstacle;
+use super::tree::{self, FileAccess, OnDisk, WorkTree, WorkTrees};
 
 /// An operation, and what was on disk around it before the landing.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct PlannedOperation {
     pub operation: Operation,
     /// Its repository's place in the landing order.
     pub root: usize,
@@ -22,14 +22,14 @@ pub struct Entry {
     /// before and during the landing.
     pub home: usize,
     /// Of the old file.
-    pub access: Option<Access>,
+    pub access: Option<FileAccess>,
     /// The disk already holds the new version.
     pub skipped: bool,
     /// A directory stands where the new file goes.
     pub replaces_directory: bool,
 }
 
-impl Entry {
+impl PlannedOperation {
     pub fn path(&self) -> &[u8] {
         &self.operation.at.path
     }
@@ -44,20 +44,20 @@ impl Entry {
     }
 }
 
-pub struct Plan {
+pub struct WritePlan {
     /// In landing order: by repository, and there deletions first.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<PlannedOperation>,
     pub obstacles: Vec<Obstacle>,
 }
 
-impl Plan {
-    pub fn new(trees: &Trees, operations: &[Operation]) -> Result<Self> {
-        let others = Others::new(operations);
+impl WritePlan {
+    pub fn new(trees: &WorkTrees, operations: &[Operation]) -> Result<Self> {
+        let others = ChangedPlaces::new(operations);
         let mut plan = Self { entries: Vec::with_capacity(operations.len()), obstacles: vec![] };
         for operation in operations {
             others.check(operation)?;
             let at = &operation.at;
-            let mut entry = Entry {
+            let mut entry = PlannedOperation {
                 operation: operation.clone(),
                 root: trees.position(&at.repository)?,
                 home: 0,
@@ -80,15 +80,15 @@ pub fn unreadable(at: &RepoPath, error: &io::Error) -> Obstacle {
 }
 
 /// The obstacle, when `found` stands where the operation's old version should.
-pub fn unexpected(operation: &Operation, found: Found) -> Obstacle {
-    let obstacle = if found == Found::Busy { Obstacle::unwritable } else { Obstacle::drift };
+pub fn unexpected(operation: &Operation, found: OnDisk) -> Obstacle {
+    let obstacle = if found == OnDisk::Busy { Obstacle::unwritable } else { Obstacle::drift };
     obstacle(&operation.at, found.against(operation.old))
 }
 
 /// Whether each place in the change set ends up with a file.
-struct Others<'a>(HashMap<(&'a str, &'a [u8]), bool>);
+struct ChangedPlaces<'a>(HashMap<(&'a str, &'a [u8]), bool>);
 
-impl<'a> Others<'a> {
+impl<'a> ChangedPlaces<'a> {
     fn new(operations: &'a [Operation]) -> Self {
         let place = |at: &'a RepoPath| (at.repository.as_str(), at.path.as_slice());
         Self(operations.iter().map(|it| (place(&it.at), it.new.is_some())).collect())
@@ -115,14 +115,18 @@ impl<'a> Others<'a> {
 }
 
 /// Fills in the entry from the disk.
-fn examine(tree: &Tree, others: &Others, entry: &mut Entry) -> io::Result<Option<Obstacle>> {
+fn examine(
+    tree: &WorkTree,
+    others: &ChangedPlaces,
+    entry: &mut PlannedOperation,
+) -> io::Result<Option<Obstacle>> {
     let operation = &entry.operation;
     let at = &operation.at;
     let (parent, name) = path::split(&at.path);
     let (nearest, dir) = tree.nearest(parent)?;
-    let found = if nearest == parent { tree::look_closed(&dir, name)? } else { Found::Absent };
+    let found = if nearest == parent { tree::look_closed(&dir, name)? } else { OnDisk::Absent };
     entry.home = others.file_above(at).map_or(nearest, |file| path::split(file).0).len();
-    if found.is(operation.new) || found == Found::Busy && tree.look(&at.path)?.is(operation.new) {
+    if found.is(operation.new) || found == OnDisk::Busy && tree.look(&at.path)?.is(operation.new) {
         entry.skipped = true;
         return Ok(None);
     }
@@ -130,8 +134,8 @@ fn examine(tree: &Tree, others: &Others, entry: &mut Entry) -> io::Result<Option
         return Ok(Some(unexpected(operation, found)));
     }
     match found {
-        Found::File(_, access) => entry.access = Some(access),
-        Found::Directory => {
+        OnDisk::File(_, access) => entry.access = Some(access),
+        OnDisk::Directory => {
             entry.replaces_directory = true;
             if let Some(obstacle) = occupied(tree, others, at)? {
                 return Ok(Some(obstacle));
@@ -141,7 +145,7 @@ fn examine(tree: &Tree, others: &Others, entry: &mut Entry) -> io::Result<Option
     }
     if let Some(first) = path::names(&parent[nearest.len()..]).next() {
         let path = path::join(nearest, first);
-        if !others.deletes(at, &path) && tree::look(&dir, first)? != Found::Absent {
+        if !others.deletes(at, &path) && tree::look(&dir, first)? != OnDisk::Absent {
             return Ok(Some(Obstacle::drift(at, format!("{} is no directory", printable(&path)))));
         }
     }
@@ -149,7 +153,11 @@ fn examine(tree: &Tree, others: &Others, entry: &mut Entry) -> io::Result<Option
 }
 
 /// What keeps the directory at `at` from making way for a file.
-fn occupied(tree: &Tree, others: &Others, at: &RepoPath) -> io::Result<Option<Obstacle>> {
+fn occupied(
+    tree: &WorkTree,
+    others: &ChangedPlaces,
+    at: &RepoPath,
+) -> io::Result<Option<Obstacle>> {
     let (dirs, files) = tree.walk(&at.path)?;
     if let Some(file) = files.iter().filter(|file| !others.deletes(at, file)).min() {
         let reason = format!("is a directory that holds {}", printable(file));

@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 
+use iop_overlay::path::ancestors;
 use iop_overlay::{Contents, Context, Error, Result};
 
-use super::journal::{End, Journal, Record, State};
-use super::slot::{Site, Slot, is_race};
-use super::tree::{Found, ancestors};
-use super::{Choice, Landing, Obstacle};
+use super::journal::{JournalEnd, JournalRecord, JournalState, LandingJournal};
+use super::obstacle::{Choice, Obstacle};
+use super::outcome::Landing;
+use super::slot::{FileSlot, LandingSite, is_race};
+use super::tree::OnDisk;
 
 /// An entry needs three rounds. Each edit that arrives meanwhile can add two.
 const ROUNDS: usize = 12;
 
 /// How far a landing got, in entries from the start. Only its own process knows.
 #[derive(Clone, Copy, Default)]
-pub struct Reached {
+pub struct SwapProgress {
     /// The targets after these were never touched.
     pub swapped: usize,
     /// These displaced what was expected. The next may have displaced an edit, which is plain
@@ -24,30 +26,30 @@ pub struct Reached {
 }
 
 pub fn after_obstacle(
-    site: &Site,
-    journal: Journal,
-    reached: Reached,
+    site: &LandingSite,
+    journal: LandingJournal,
+    reached: SwapProgress,
     obstacle: Obstacle,
 ) -> Result<Landing> {
     let cause = format!("{} {}", obstacle.at, obstacle.reason);
     run(site, journal, reached, vec![obstacle]).context(|| cause)
 }
 
-pub fn after_crash(site: &Site, journal: Journal) -> Result<Landing> {
+pub fn after_crash(site: &LandingSite, journal: LandingJournal) -> Result<Landing> {
     let all = site.header.entries.len();
-    run(site, journal, Reached { swapped: all, checked: all }, Vec::new())
+    run(site, journal, SwapProgress { swapped: all, checked: all }, Vec::new())
 }
 
 fn run(
-    site: &Site,
-    mut journal: Journal,
-    reached: Reached,
+    site: &LandingSite,
+    mut journal: LandingJournal,
+    reached: SwapProgress,
     obstacles: Vec<Obstacle>,
 ) -> Result<Landing> {
     let state = &journal.state;
     // What an earlier pass rolled back is the user's again, whatever it holds by now.
     let is_open =
-        |slot: &Slot| state.waiting.as_ref().is_none_or(|it| it.contains_key(&slot.index));
+        |slot: &FileSlot| state.waiting.as_ref().is_none_or(|it| it.contains_key(&slot.index));
     let slots: Vec<_> = site.slots().filter(is_open).collect();
     let mut waiting = BTreeMap::new();
     for slot in slots.iter().rev() {
@@ -67,20 +69,24 @@ fn run(
     site.flush(slots.iter().map(|slot| slot.entry))?;
 
     if waiting.is_empty() {
-        record(site, &mut journal, Record::End(End::RolledBack(obstacles)))?;
+        record(site, &mut journal, JournalRecord::End(JournalEnd::RolledBack(obstacles)))?;
     } else if state.waiting.as_ref() != Some(&waiting) {
-        record(site, &mut journal, Record::Waiting(waiting))?;
+        record(site, &mut journal, JournalRecord::Waiting(waiting))?;
     }
     Landing::new(site, &journal.state)
 }
 
-fn record(site: &Site, journal: &mut Journal, record: Record) -> Result<()> {
+fn record(site: &LandingSite, journal: &mut LandingJournal, record: JournalRecord) -> Result<()> {
     journal.append(record, site.steps)?;
     journal.sync(site.steps)
 }
 
 /// A file that the user keeps in a directory's place settles the deletions below it too.
-fn drop_those_below_kept(site: &Site, state: &State, waiting: &mut BTreeMap<usize, String>) {
+fn drop_those_below_kept(
+    site: &LandingSite,
+    state: &JournalState,
+    waiting: &mut BTreeMap<usize, String>,
+) {
     let entries = &site.header.entries;
     let kept = state.decided.iter().filter(|(_, choice)| **choice == Choice::Keep);
     let kept = kept.map(|(&index, _)| &entries[index]).filter(|entry| entry.replaces_directory);
@@ -91,7 +97,12 @@ fn drop_those_below_kept(site: &Site, state: &State, waiting: &mut BTreeMap<usiz
 }
 
 /// Takes back all that one entry did. Returns why it needs the user's word, if it does.
-fn undo(site: &Site, slot: &Slot, reached: Reached, decided: bool) -> Result<Option<&'static str>> {
+fn undo(
+    site: &LandingSite,
+    slot: &FileSlot,
+    reached: SwapProgress,
+    decided: bool,
+) -> Result<Option<&'static str>> {
     slot.remove_draft()?;
     let reason = if decided || slot.index >= reached.swapped {
         slot.clear_spare(slot.spare()?)?;
@@ -103,7 +114,7 @@ fn undo(site: &Site, slot: &Slot, reached: Reached, decided: bool) -> Result<Opt
         slot.remove_dirs(slot.entry.below_home());
     }
     if slot.entry.replaces_directory
-        && let Err(error) = slot.move_directory(true)
+        && let Err(error) = slot.move_back()
         && !is_race(&error)
     {
         return Err(error.into());
@@ -113,7 +124,7 @@ fn undo(site: &Site, slot: &Slot, reached: Reached, decided: bool) -> Result<Opt
 
 /// Swaps until the target holds the old version or the user's, and the spare is gone. Every swap is
 /// followed by a look at what came out, so an edit at any moment ends up in the target or saved.
-fn put_back(site: &Site, slot: &Slot) -> Result<Option<&'static str>> {
+fn put_back(site: &LandingSite, slot: &FileSlot) -> Result<Option<&'static str>> {
     let (old, new) = (slot.entry.operation.old, slot.entry.operation.new);
     for _ in 0..ROUNDS {
         let (spare, seen) = (slot.spare()?, slot.target()?);
@@ -123,13 +134,13 @@ fn put_back(site: &Site, slot: &Slot) -> Result<Option<&'static str>> {
             return Ok(None);
         }
         let target = slot.closed_target()?;
-        if target == Found::Directory || !(target.is(new) || target.is(old)) {
+        if target == OnDisk::Directory || !(target.is(new) || target.is(old)) {
             slot.clear_spare(spare)?;
             return Ok(Some(target.against(new)));
         }
         let ready = if is_users || spare.is(old) { Ok(()) } else { write_old(site, slot)? };
         let has_spare = is_users || old.is_some();
-        match ready.and_then(|()| slot.swap(has_spare, target != Found::Absent)) {
+        match ready.and_then(|()| slot.swap(has_spare, target != OnDisk::Absent)) {
             Ok(()) => slot.touch(),
             Err(error) if error.kind() == ErrorKind::NotADirectory => {
                 slot.clear_spare(slot.spare()?)?;
@@ -144,11 +155,11 @@ fn put_back(site: &Site, slot: &Slot) -> Result<Option<&'static str>> {
 }
 
 /// Makes the spare the old version, from the change set. The inner error is the workspace's.
-fn write_old(site: &Site, slot: &Slot) -> Result<std::io::Result<()>> {
+fn write_old(site: &LandingSite, slot: &FileSlot) -> Result<std::io::Result<()>> {
     slot.remove_spare()?;
     slot.remove_draft()?;
     let Some(old) = slot.entry.operation.old else { return Ok(Ok(())) };
-    let content = site.change_set()?.content(old.hash)?;
+    let content = site.change_set()?.locate(old.hash)?;
     Ok(slot.draft(old, &content).and_then(|file| {
         site.steps.before("sync drafts");
         file.map_or(Ok(()), |file| file.sync_all())?;
@@ -157,18 +168,18 @@ fn write_old(site: &Site, slot: &Slot) -> Result<std::io::Result<()>> {
 }
 
 /// Puts the old version in place of whatever the target holds, and saves that.
-pub fn restore(site: &Site, index: usize) -> Result<()> {
+pub fn restore(site: &LandingSite, index: usize) -> Result<()> {
     let slot = site.slot(index);
     let old = slot.entry.operation.old;
     slot.clear_spare(slot.spare()?)?;
     let target = slot.closed_target()?;
     if !target.is(old) {
-        if !matches!(target, Found::File(..) | Found::Absent) {
+        if !matches!(target, OnDisk::File(..) | OnDisk::Absent) {
             return Err(Error::new(format!("it {}", target.against(old)))
                 .hint("close it or move it away, or keep it"));
         }
         let swapped = write_old(site, &slot)?
-            .and_then(|()| slot.swap(old.is_some(), target != Found::Absent));
+            .and_then(|()| slot.swap(old.is_some(), target != OnDisk::Absent));
         slot.clear_spare(slot.spare()?)?;
         swapped?;
     }

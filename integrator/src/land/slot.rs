@@ -14,38 +14,50 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bstr::BString;
-use iop_overlay::{ChangeSet, Context, Error, Kind, Result, Version, durable, path};
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, Uid};
+use iop_overlay::path::ancestors;
+use iop_overlay::{ChangeSet, ContentRef, Context, Error, Kind, Result, Version, durable, path};
+use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
 use tempfile::NamedTempFile;
 
-use super::Steps;
-use super::flush::Directories;
-use super::journal::{self, Header};
-use super::plan::Entry;
-use super::tree::{self, Found, Tree, Trees};
+use super::flush::ChangedDirectories;
+use super::journal::{self, JournalHeader};
+use super::plan::PlannedOperation;
+use super::steps::StepHook;
+use super::tree::{self, OnDisk, WorkTree, WorkTrees};
+
+/// More than the kernel takes for a symlink, so that it refuses what is cut here.
+const LONGEST_TARGET: u64 = 8192;
 
 /// A journalled landing, with its trees open.
-pub struct Site<'a> {
+pub struct LandingSite<'a> {
     /// The journal's directory.
     pub dir: &'a Path,
-    pub header: &'a Header,
-    pub trees: Arc<Trees>,
-    pub steps: Steps<'a>,
+    pub header: &'a JournalHeader,
+    pub trees: Arc<WorkTrees>,
+    pub steps: StepHook<'a>,
     change_set: OnceCell<Result<ChangeSet>>,
 }
 
-impl<'a> Site<'a> {
-    pub fn new(dir: &'a Path, header: &'a Header, trees: Trees, steps: Steps<'a>) -> Self {
+impl<'a> LandingSite<'a> {
+    pub fn new(
+        dir: &'a Path,
+        header: &'a JournalHeader,
+        trees: WorkTrees,
+        steps: StepHook<'a>,
+    ) -> Self {
         Self { dir, header, trees: trees.into(), steps, change_set: OnceCell::new() }
     }
 
-    pub fn reopen(dir: &'a Path, header: &'a Header, steps: Steps<'a>) -> Result<Self> {
-        let trees = Trees::open(&header.roots()).map_err(|error| {
+    pub fn reopen(dir: &'a Path, header: &'a JournalHeader, steps: StepHook<'a>) -> Result<Self> {
+        let trees = WorkTrees::open(&header.roots()).map_err(|error| {
             error.hint(
                 "a landing there is not settled: put the repository back, then run this again",
             )
@@ -53,13 +65,13 @@ impl<'a> Site<'a> {
         Ok(Self::new(dir, header, trees, steps))
     }
 
-    pub fn slot(&self, index: usize) -> Slot<'_> {
+    pub fn slot(&self, index: usize) -> FileSlot<'_> {
         let entry = &self.header.entries[index];
-        Slot { site: self, index, entry, tree: &self.trees[entry.root] }
+        FileSlot { site: self, index, entry, tree: &self.trees[entry.root] }
     }
 
     /// Those that write, in landing order.
-    pub fn slots(&self) -> impl DoubleEndedIterator<Item = Slot<'_>> {
+    pub fn slots(&self) -> impl DoubleEndedIterator<Item = FileSlot<'_>> {
         (0..self.header.entries.len()).map(|it| self.slot(it)).filter(|slot| !slot.entry.skipped)
     }
 
@@ -72,16 +84,16 @@ impl<'a> Site<'a> {
         self.change_set.get_or_init(open).as_ref().map_err(Error::clone)
     }
 
-    pub fn flush<'e>(&self, entries: impl IntoIterator<Item = &'e Entry>) -> Result<()> {
+    pub fn flush<'e>(&self, entries: impl IntoIterator<Item = &'e PlannedOperation>) -> Result<()> {
         self.steps.before("sync directories");
-        Directories::of(entries).flush(&self.trees)
+        ChangedDirectories::of(entries).flush(&self.trees)
     }
 
     fn saved_dir(&self) -> PathBuf {
         self.dir.join("saved").join(&self.header.token)
     }
 
-    /// The files that [`Slot::save`] wrote, each with its entry's index.
+    /// The files that [`FileSlot::save`] wrote, each with its entry's index.
     pub fn saved(&self) -> Result<Vec<(usize, PathBuf)>> {
         let dir = self.saved_dir();
         let files = match std::fs::read_dir(&dir) {
@@ -101,14 +113,14 @@ impl<'a> Site<'a> {
     }
 }
 
-pub struct Slot<'a> {
-    site: &'a Site<'a>,
+pub struct FileSlot<'a> {
+    site: &'a LandingSite<'a>,
     pub index: usize,
-    pub entry: &'a Entry,
-    pub tree: &'a Tree,
+    pub entry: &'a PlannedOperation,
+    pub tree: &'a WorkTree,
 }
 
-impl Slot<'_> {
+impl FileSlot<'_> {
     fn name(&self, role: &str) -> Vec<u8> {
         format!(".iop-{}-{}.{role}", self.site.header.token, self.index).into()
     }
@@ -127,51 +139,58 @@ impl Slot<'_> {
     }
 
     fn make_dir(&self, path: &[u8]) -> io::Result<OwnedFd> {
-        self.tree.make_dir(path, || self.site.steps.before("make directory"))
+        self.tree.make_dir(path, |dir| {
+            self.site.steps.before("make directory");
+            self.entry.operation.directory_permissions(dir)
+        })
     }
 
-    pub fn target(&self) -> io::Result<Found> {
+    pub fn target(&self) -> io::Result<OnDisk> {
         self.tree.look(self.entry.path())
     }
 
     /// The target, or `Busy` if a process has it open for writing.
-    pub fn closed_target(&self) -> io::Result<Found> {
+    pub fn closed_target(&self) -> io::Result<OnDisk> {
         let (parent, name) = path::split(self.entry.path());
         self.closed(parent, name)
     }
 
-    pub fn spare(&self) -> io::Result<Found> {
+    pub fn spare(&self) -> io::Result<OnDisk> {
         self.closed(self.entry.home(), &self.name("spare"))
     }
 
-    fn closed(&self, dir: &[u8], name: &[u8]) -> io::Result<Found> {
-        self.tree.dir(dir)?.map_or(Ok(Found::Absent), |dir| tree::look_closed(&dir, name))
+    fn closed(&self, dir: &[u8], name: &[u8]) -> io::Result<OnDisk> {
+        self.tree.dir(dir)?.map_or(Ok(OnDisk::Absent), |dir| tree::look_closed(&dir, name))
     }
 
     /// Whether a spare can go without loss.
-    pub fn is_ours(&self, spare: Found) -> bool {
+    pub fn is_ours(&self, spare: OnDisk) -> bool {
         let operation = &self.entry.operation;
-        spare != Found::Directory
+        spare != OnDisk::Directory
             && [None, operation.old, operation.new].into_iter().any(|version| spare.is(version))
     }
 
     /// Writes the draft. The caller flushes the file that this returns, then calls [`Self::promote`].
-    pub fn draft(&self, version: Version, content: &[u8]) -> io::Result<Option<File>> {
+    pub fn draft(&self, version: Version, content: &ContentRef) -> io::Result<Option<File>> {
         let (home, name) = (self.make_dir(self.entry.home())?, self.name("draft"));
         self.site.steps.before("create draft");
+        let unread = |error: Error| io::Error::other(error.message);
         if version.kind == Kind::Symlink {
-            fs::symlinkat(content, &home, name)?;
+            let target = content.slice(0, LONGEST_TARGET).bytes().map_err(unread)?;
+            fs::symlinkat(&target[..], &home, name)?;
             return Ok(None);
         }
-        let permissions = self.permissions(version.kind);
+        let (permissions, allowed) = self.permissions(version);
         let default = if version.kind == Kind::Executable { 0o777 } else { 0o666 };
-        let mode = Mode::from_raw_mode(permissions.map_or(default, |_| 0o600));
+        let mode = Mode::from_raw_mode(permissions.map_or(default & allowed, |_| 0o600));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(fs::openat(&home, name, flags, mode)?);
         self.site.steps.before("write draft");
-        file.write_all(content)?;
+        if content.copy_to(&mut file).map_err(unread)? != version.hash {
+            return Err(io::Error::other("its content in the change set is damaged"));
+        }
         if let Some(permissions) = permissions {
-            fs::fchmod(&file, Mode::from_raw_mode(permissions))?;
+            fs::fchmod(&file, Mode::from_raw_mode(permissions & allowed))?;
         }
         let stat = fs::fstat(&file)?;
         if Kind::of(stat.st_mode) != Some(version.kind) {
@@ -180,25 +199,29 @@ impl Slot<'_> {
         if let Some(old) = self.entry.access
             && (old.uid, old.gid) != (stat.st_uid, stat.st_gid)
         {
-            // As far as this user may give a file away.
-            let _ = fs::fchown(&file, None, Some(Gid::from_raw(old.gid)));
-            let _ = fs::fchown(&file, Some(Uid::from_raw(old.uid)), None);
+            tree::give_away(&file, old.uid, old.gid);
         }
         Ok(Some(file))
     }
 
-    /// `None` leaves them to the umask.
-    fn permissions(&self, kind: Kind) -> Option<u32> {
-        let Entry { operation, access, .. } = self.entry;
-        let inherited = access.filter(|_| operation.old.is_some_and(|it| it.kind != Kind::Symlink));
-        // The owner must be able to read it back.
-        let bits = inherited.map(|it| it.permissions).or(operation.permissions.map(u32::from))?;
-        let bits = bits | 0o400;
-        Some(match (kind == Kind::Executable, bits & 0o100 != 0) {
-            (true, false) => bits | (bits & 0o444) >> 2,
-            (false, true) => bits & !0o111,
-            _ => bits,
-        })
+    /// A version's permission bits, unless they are left to the umask, and a mask for them.
+    fn permissions(&self, version: Version) -> (Option<u32>, u32) {
+        let PlannedOperation { operation, access, .. } = self.entry;
+        let replaced = access.filter(|_| operation.old.is_some_and(|it| it.kind != Kind::Symlink));
+        let replaced = replaced.map(|it| it.permissions);
+        if Some(version) == operation.old {
+            return (replaced, 0o777);
+        }
+        // A landing changes no existing directory's mode. Where one is more open than the task had
+        // it, the file itself keeps those users out.
+        let dirs = || ancestors(self.entry.path()).take(operation.directories.len());
+        let wanted = dirs().fold(0o011, |all, dir| all & operation.directory_permissions(dir));
+        let dirs = ancestors(self.entry.path()).filter(|_| wanted != 0o011);
+        let present = dirs.fold(0o011, |all, dir| {
+            let existing = self.tree.mode(dir).filter(|_| dir.len() <= self.entry.home);
+            all & existing.unwrap_or_else(|| operation.directory_permissions(dir))
+        });
+        (operation.file_permissions(version.kind, replaced), 0o777 & !((present & !wanted) * 0o7))
     }
 
     /// Makes the flushed draft the spare.
@@ -228,20 +251,60 @@ impl Slot<'_> {
 
     /// Gives the target a new mtime, as far as this user may: a build may have seen its predecessor.
     pub fn touch(&self) {
-        let time = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
-        let now =
-            Timestamps { last_access: time(fs::UTIME_NOW), last_modification: time(fs::UTIME_NOW) };
         let (parent, name) = path::split(self.entry.path());
-        if let Ok(Some(parent)) = self.tree.dir(parent) {
-            let _ = fs::utimensat(parent, name, &now, AtFlags::SYMLINK_NOFOLLOW);
+        let Ok(Some(parent)) = self.tree.dir(parent) else { return };
+        let set = |time| {
+            let times = Timestamps { last_access: time, last_modification: time };
+            fs::utimensat(&parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)
+        };
+        // The kernel stamps files from a clock that ticks every few milliseconds, so its own "now"
+        // could tie with the output of a build. Only a file's owner may give a time.
+        let _ = set(clock_gettime(ClockId::Realtime))
+            .or_else(|_| set(Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW }));
+    }
+
+    /// Waits, if need be, until a new version of `length` bytes cannot pass for the old one. Python
+    /// and Ruby keep their bytecode while a file's size and its mtime in whole seconds are the same.
+    pub fn outwait_bytecode(&self, length: u64) {
+        let path = self.entry.path();
+        if !path.ends_with(b".py") && !path.ends_with(b".rb") {
+            return;
+        }
+        let now = clock_gettime(ClockId::Realtime);
+        let old = self.absolute(path).symlink_metadata();
+        if old.is_ok_and(|old| old.len() == length && old.mtime() == now.tv_sec) {
+            std::thread::sleep(Duration::from_secs(1) - Duration::from_nanos(now.tv_nsec as u64));
         }
     }
 
-    /// Moves the directory at the target aside, or with `back`, the other way.
-    pub fn move_directory(&self, back: bool) -> io::Result<()> {
-        let (home, aside) = (self.home()?, self.name("aside"));
-        let name = path::split(self.entry.path()).1;
-        let (from, to) = if back { (&aside[..], name) } else { (name, &aside[..]) };
+    /// Moves the directory at the target aside. It should hold only directories by now.
+    pub fn move_aside(&self) -> io::Result<()> {
+        let (target, aside) = (self.entry.path(), self.aside());
+        match self.move_directory(target, &aside) {
+            // overlayfs cannot rename a directory of a lower layer. So it is copied, then removed.
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+                self.tree.copy_dirs(target, &aside, || self.site.steps.before("make directory"))?;
+                self.remove_dirs(self.tree.walk(target)?.0.iter().rev().map(|it| it.as_slice()));
+                self.tree.mode(target).map_or(Ok(()), |_| Err(Errno::EXIST.into()))
+            }
+            moved => moved,
+        }
+    }
+
+    /// Takes back [`Self::move_aside`], from wherever it stopped.
+    pub fn move_back(&self) -> io::Result<()> {
+        let (target, aside) = (self.entry.path(), self.aside());
+        match self.move_directory(&aside, target) {
+            Err(error) if is_race(&error) && self.tree.dir(target)?.is_some() => {
+                self.tree.copy_dirs(&aside, target, || self.site.steps.before("make directory"))
+            }
+            moved => moved,
+        }
+    }
+
+    /// Both paths are in the home.
+    fn move_directory(&self, from: &[u8], to: &[u8]) -> io::Result<()> {
+        let (home, from, to) = (self.home()?, path::split(from).1, path::split(to).1);
         self.site.steps.before("move directory");
         Ok(fs::renameat_with(&home, from, &home, to, RenameFlags::NOREPLACE)?)
     }
@@ -292,7 +355,7 @@ impl Slot<'_> {
     }
 
     /// Removes the spare, after saving it in the state if it is the user's.
-    pub fn clear_spare(&self, spare: Found) -> Result<()> {
+    pub fn clear_spare(&self, spare: OnDisk) -> Result<()> {
         if !self.is_ours(spare) {
             self.save(spare)?;
         }
@@ -300,7 +363,7 @@ impl Slot<'_> {
     }
 
     /// Copies the spare's content, or a symlink's target, into the state.
-    fn save(&self, spare: Found) -> Result<()> {
+    fn save(&self, spare: OnDisk) -> Result<()> {
         let (home, name) = (self.home()?, self.name("spare"));
         let Some(version) = spare.version() else {
             let path = self.absolute(&path::join(self.entry.home(), &name));

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bstr::BString;
+use iop_overlay::path::ancestors;
 use iop_overlay::{Context, Error, Kind, Result, Version, path, sys};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::Roots;
+/// Each repository's id and work tree, in landing order.
+pub type Roots = [(String, PathBuf)];
 
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// A process that is saving a file gets this many pauses to close it.
@@ -21,7 +23,7 @@ const WRITER_PAUSE: Duration = Duration::from_millis(5);
 
 /// What a file's successor takes over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Access {
+pub struct FileAccess {
     pub permissions: u32,
     pub uid: u32,
     pub gid: u32,
@@ -29,16 +31,16 @@ pub struct Access {
 
 /// What a name holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Found {
+pub enum OnDisk {
     Absent,
     Directory,
     Special,
     /// A file that a process has open for writing. Only [`look_closed`] tells.
     Busy,
-    File(Version, Access),
+    File(Version, FileAccess),
 }
 
-impl Found {
+impl OnDisk {
     pub fn version(self) -> Option<Version> {
         match self {
             Self::File(version, _) => Some(version),
@@ -46,7 +48,7 @@ impl Found {
         }
     }
 
-    /// Whether it is this version. Directories are implied, so one counts as no file.
+    /// Whether it is this version. ChangedDirectories are implied, so one counts as no file.
     pub fn is(self, version: Option<Version>) -> bool {
         !matches!(self, Self::Special | Self::Busy) && self.version() == version
     }
@@ -65,41 +67,48 @@ impl Found {
     }
 }
 
-pub fn look(dir: &OwnedFd, name: &[u8]) -> io::Result<Found> {
+pub fn look(dir: &OwnedFd, name: &[u8]) -> io::Result<OnDisk> {
     read(dir, name, false)
 }
 
 /// As [`look`], for a file that is to go: what a process wrote to it later would be lost.
-pub fn look_closed(dir: &OwnedFd, name: &[u8]) -> io::Result<Found> {
+pub fn look_closed(dir: &OwnedFd, name: &[u8]) -> io::Result<OnDisk> {
     read(dir, name, true)
 }
 
-fn read(dir: &OwnedFd, name: &[u8], closed: bool) -> io::Result<Found> {
+fn read(dir: &OwnedFd, name: &[u8], closed: bool) -> io::Result<OnDisk> {
     let stat = match fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW) {
-        Err(Errno::NOENT) => return Ok(Found::Absent),
+        Err(Errno::NOENT) => return Ok(OnDisk::Absent),
         stat => stat?,
     };
     let version = match Kind::of(stat.st_mode) {
-        None if FileType::from_raw_mode(stat.st_mode).is_dir() => return Ok(Found::Directory),
-        None => return Ok(Found::Special),
+        None if FileType::from_raw_mode(stat.st_mode).is_dir() => return Ok(OnDisk::Directory),
+        None => return Ok(OnDisk::Special),
         Some(Kind::Symlink) => {
             Version::of(Kind::Symlink, fs::readlinkat(dir, name, Vec::new())?.as_bytes())
         }
         Some(kind) => {
             let file = open_file(dir, name)?;
             if closed && stays_open_for_writing(&file) {
-                return Ok(Found::Busy);
+                return Ok(OnDisk::Busy);
             }
             Version { kind, hash: blake3::Hasher::new().update_reader(file)?.finalize().into() }
         }
     };
-    let access = Access { permissions: stat.st_mode & 0o777, uid: stat.st_uid, gid: stat.st_gid };
-    Ok(Found::File(version, access))
+    let access =
+        FileAccess { permissions: stat.st_mode & 0o777, uid: stat.st_uid, gid: stat.st_gid };
+    Ok(OnDisk::File(version, access))
 }
 
 pub fn open_file(dir: &OwnedFd, name: &[u8]) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(fs::openat(dir, name, flags, Mode::empty())?.into())
+}
+
+/// Sets an owner and a group, as far as this user may.
+pub fn give_away(file: &impl AsFd, uid: u32, gid: u32) {
+    let _ = fs::fchown(file, None, Some(Gid::from_raw(gid)));
+    let _ = fs::fchown(file, Some(Uid::from_raw(uid)), None);
 }
 
 fn stays_open_for_writing(file: &File) -> bool {
@@ -112,18 +121,12 @@ fn stays_open_for_writing(file: &File) -> bool {
     })
 }
 
-/// The directories above a path, nearest first, ending with the root.
-pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| path::split(path).0))
-        .skip(1)
-}
-
-pub struct Tree {
+pub struct WorkTree {
     root: OwnedFd,
     pub path: PathBuf,
 }
 
-impl Tree {
+impl WorkTree {
     pub fn open(path: &Path) -> Result<Self> {
         let root = fs::open(path, DIRECTORY, Mode::empty()).at("open", path)?;
         Ok(Self { root, path: path.into() })
@@ -150,11 +153,13 @@ impl Tree {
     }
 
     /// Opens a directory, making it and those above it as needed. `ENOTDIR` if a file is in the way.
-    pub fn make_dir(&self, path: &[u8], before_each: impl Fn()) -> io::Result<OwnedFd> {
+    /// `mode` is asked just before each is made.
+    pub fn make_dir(&self, path: &[u8], mode: impl Fn(&[u8]) -> u32) -> io::Result<OwnedFd> {
         let (found, mut dir) = self.nearest(path)?;
+        let mut made = BString::from(found);
         for name in path::names(&path[found.len()..]) {
-            before_each();
-            match fs::mkdirat(&dir, name, Mode::from_raw_mode(0o777)) {
+            made = path::join(&made, name);
+            match fs::mkdirat(&dir, name, Mode::from_raw_mode(mode(&made))) {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(errno) => return Err(errno.into()),
             }
@@ -172,6 +177,27 @@ impl Tree {
         })
     }
 
+    /// The `st_mode` at a path that is reached through no symlink.
+    pub fn mode(&self, path: &[u8]) -> Option<u32> {
+        let (parent, name) = path::split(path);
+        let stat = fs::statat(self.dir(parent).ok()??, name, AtFlags::SYMLINK_NOFOLLOW);
+        Some(stat.ok()?.st_mode)
+    }
+
+    /// Makes, at and below `to`, each directory that is at or below `from` and is missing there.
+    pub fn copy_dirs(&self, from: &[u8], to: &[u8], before_each: impl Fn()) -> io::Result<()> {
+        for source in self.walk(from)?.0 {
+            let copy = [to, &source[from.len()..]].concat();
+            let (Some(source), None) = (self.dir(&source)?, self.mode(&copy)) else { continue };
+            let stat = fs::fstat(source)?;
+            before_each();
+            let copy = self.make_dir(&copy, |_| stat.st_mode & 0o777)?;
+            give_away(&copy, stat.st_uid, stat.st_gid);
+            fs::fchmod(&copy, Mode::from_raw_mode(stat.st_mode))?;
+        }
+        Ok(())
+    }
+
     pub fn is_current_dir(&self, path: &[u8]) -> bool {
         let identity = |dir, path: &[u8]| {
             fs::statat(dir, path, AtFlags::SYMLINK_NOFOLLOW).ok().map(|it| (it.st_dev, it.st_ino))
@@ -179,9 +205,9 @@ impl Tree {
         identity(self.root.as_fd(), path).is_some_and(|it| Some(it) == identity(fs::CWD, b"."))
     }
 
-    pub fn look(&self, path: &[u8]) -> io::Result<Found> {
+    pub fn look(&self, path: &[u8]) -> io::Result<OnDisk> {
         let (parent, name) = path::split(path);
-        self.dir(parent)?.map_or(Ok(Found::Absent), |parent| look(&parent, name))
+        self.dir(parent)?.map_or(Ok(OnDisk::Absent), |parent| look(&parent, name))
     }
 
     /// A directory and those below it, parents first, and the paths of all else in them.
@@ -205,11 +231,11 @@ impl Tree {
 }
 
 /// Every repository's tree, in landing order.
-pub struct Trees(Vec<(String, Tree)>);
+pub struct WorkTrees(Vec<(String, WorkTree)>);
 
-impl Trees {
+impl WorkTrees {
     pub fn open(roots: &Roots) -> Result<Self> {
-        let open = |(id, path): &(String, PathBuf)| Ok((id.clone(), Tree::open(path)?));
+        let open = |(id, path): &(String, PathBuf)| Ok((id.clone(), WorkTree::open(path)?));
         roots.iter().map(open).collect::<Result<_>>().map(Self)
     }
 
@@ -222,10 +248,10 @@ impl Trees {
     }
 }
 
-impl std::ops::Index<usize> for Trees {
-    type Output = Tree;
+impl std::ops::Index<usize> for WorkTrees {
+    type Output = WorkTree;
 
-    fn index(&self, position: usize) -> &Tree {
+    fn index(&self, position: usize) -> &WorkTree {
         &self.0[position].1
     }
 }

@@ -10,8 +10,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use bytes::Bytes;
-use iop_overlay::{ChangeSet, Context, Error, Hash, Operation, Result, Version};
+use iop_overlay::{ChangeSet, ContentRef, Context, Error, Hash, Operation, Result, Version};
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
@@ -22,9 +21,8 @@ const FORMAT: u32 = 1;
 const PREAMBLE: usize = MAGIC.len() + 8;
 const CHECKSUM: usize = size_of::<Hash>();
 
-const FILE_LIMIT: u64 = 2 << 30;
-/// For all files of one import, which are held in memory until all are checked.
-const TOTAL_LIMIT: u64 = 8 << 30;
+/// Checking a file reads all of it, so one past any real size is refused first.
+const FILE_LIMIT: u64 = 64 << 30;
 const HEADER_LIMIT: usize = 16 << 20;
 const PATH_LIMIT: usize = 4096;
 
@@ -117,29 +115,21 @@ impl Export {
         files.sort();
         files.dedup();
         // Every header first, so that most damage is found before anything large is read.
-        let sizes = files.iter().map(|path| open(path).map(|it| it.1).at("import", path));
-        if sizes.sum::<Result<u64>>()? > TOTAL_LIMIT {
-            let limit = TOTAL_LIMIT >> 30;
-            return Err(Error::new(format!("the files hold more than the limit of {limit} GiB"))
-                .hint("import a few shards at a time, with `--partial`"));
-        }
-        let read = |path: &PathBuf| {
-            let (mut file, size) = open(path)?;
-            let mut bytes = vec![0; size as usize];
-            std::io::Seek::rewind(&mut file).and_then(|()| file.read_exact(&mut bytes))?;
-            Self::parse(path, bytes.into())
-        };
-        files.iter().map(|path| read(path).at("import", path)).collect()
+        let opened = files.iter().map(|path| open(path).at("import", path));
+        let opened = opened.collect::<Result<Vec<_>>>()?;
+        let read = |(path, file): (&PathBuf, _)| Self::parse(path, file).at("import", path);
+        files.iter().zip(opened).map(read).collect()
     }
 
     /// Checks every hash, and all that can be known of the paths without the workspace.
-    pub fn parse(path: &Path, mut bytes: Bytes) -> Result<Self> {
-        let (header, start) = Header::read(&bytes[..], bytes.len() as u64)?;
-        let checksum = bytes.split_off(bytes.len() - CHECKSUM);
-        if Hash::of(&bytes).0 != checksum[..] {
+    pub fn parse(path: &Path, file: impl Into<ContentRef>) -> Result<Self> {
+        let file = file.into();
+        let (header, start) = Header::read(file.reader(), file.len())?;
+        let end = file.len() - CHECKSUM as u64;
+        if file.slice(0, end).hash()?.0 != file.slice(end, u64::MAX).bytes()?[..] {
             return Err(damaged("its checksum is wrong"));
         }
-        let change_set = ChangeSet::parse(bytes.slice(start..))?;
+        let change_set = ChangeSet::parse(file.slice(start as u64, header.length))?;
         if change_set.hash != header.change_set {
             return Err(damaged("it holds another change set than it names"));
         }
@@ -165,16 +155,14 @@ fn require_tree(operations: &[Operation], side: fn(&Operation) -> Option<Version
     Ok(())
 }
 
-/// A file whose header is sound, and its size.
-fn open(path: &Path) -> Result<(File, u64)> {
-    // Opening a FIFO would wait for a writer.
-    if !path.metadata()?.is_file() {
+/// A file whose header is sound.
+fn open(path: &Path) -> Result<ContentRef> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
         return Err(Error::new("it is not a regular file"));
     }
-    let file = File::open(path)?;
-    let size = file.metadata()?.len();
-    Header::read(&file, size)?;
-    Ok((file, size))
+    Header::read(File::open(path)?, metadata.len())?;
+    Ok(ContentRef::in_file(path, 0, metadata.len()))
 }
 
 fn list(dir: &Path, files: &mut Vec<PathBuf>) -> Result<()> {

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs;
 
-use iop_integrator::land::{self, Outcome, Steps};
+use iop_integrator::land::{self, Outcome, StepHook};
 
 use crate::world::*;
 
 fn survives_every_pair_of_kills(ids: [&str; 3]) {
-    let world = World::new(&ids, every_kind(ids));
+    let world = LandingWorld::new(&ids, every_kind(ids));
     let mut verdicts = Vec::new();
     'landing: for first in 0.. {
         let mut landed = BTreeSet::new();
@@ -45,14 +45,14 @@ fn three_repositories_are_wholly_old_or_new_after_any_two_kills() {
 #[test]
 fn repositories_are_all_prepared_first_and_then_written_in_the_given_order() {
     let side = |text| listing(THREE.map(|id| (format!("{id}/f"), file(text))));
-    let world = World::new(&THREE, (side("old"), side("new")));
+    let world = LandingWorld::new(&THREE, (side("old"), side("new")));
     let seen = RefCell::new(Vec::new());
     let hook = |step| {
         let is_new = |id: &&str| fs::read(world.path(format!("{id}/f"))).unwrap() == b"new";
         let written: String = THREE.into_iter().filter(is_new).collect();
         seen.borrow_mut().push((step, written));
     };
-    assert_eq!(finish(world.land_with(Steps(&hook))), Outcome::Landed);
+    assert_eq!(finish(world.land_with(StepHook(&hook))), Outcome::Landed);
     let at = |name| {
         let seen = seen.borrow();
         seen.iter().filter(|(step, _)| *step == name).map(|it| it.1.clone()).collect::<Vec<_>>()
@@ -64,7 +64,7 @@ fn repositories_are_all_prepared_first_and_then_written_in_the_given_order() {
 
 #[test]
 fn rollback_needs_no_temporary_file_that_git_clean_would_remove() {
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     for step in 0.. {
         world.reset();
         world.crash_at_the_brink();
@@ -80,11 +80,11 @@ fn rollback_needs_no_temporary_file_that_git_clean_would_remove() {
 
 #[test]
 fn the_outcome_repeats_until_it_is_finished_whatever_the_user_edits() {
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     let edited = world.path("r/src/edited");
     world.crash_at_the_brink();
     for outcome in [Outcome::RolledBack, Outcome::Landed] {
-        let first = world.recover().unwrap_or_else(|| world.land_with(Steps(&|_| {})));
+        let first = world.recover().unwrap_or_else(|| world.land_with(StepHook(&|_| {})));
         assert_eq!(first.outcome, outcome);
         fs::write(&edited, "later").unwrap();
         let error = land::land(&world.state, &world.roots, &world.change_set, TAG).unwrap_err();
@@ -101,7 +101,7 @@ fn the_outcome_repeats_until_it_is_finished_whatever_the_user_edits() {
 
 #[test]
 fn a_torn_record_does_not_count() {
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     let journal = world.state.join("journal");
     for torn in [&b"{\"end\":\"landed\"}"[..], b"\0\0\0d\":\"landed\"}\n", &[b'x'; 300]] {
         world.reset();
@@ -117,7 +117,7 @@ fn a_torn_record_does_not_count() {
 
 #[test]
 fn a_journal_that_cannot_be_followed_is_an_error_and_touches_nothing() {
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     world.crash_at_the_brink();
     let (journal, before) = (world.state.join("journal"), world.list());
     let text = fs::read_to_string(&journal).unwrap();

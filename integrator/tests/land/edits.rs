@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::Path;
 
 use bstr::ByteSlice;
-use iop_integrator::land::{self, Choice, ItemState, Landing, Outcome, Steps};
+use iop_integrator::land::{self, Choice, ItemState, Landing, Outcome, StepHook};
 
 use crate::world::*;
 
@@ -49,7 +49,7 @@ fn waiting(landing: &Landing) -> Vec<String> {
 }
 
 /// Keeps whatever is reconcile-required.
-fn keep_all(world: &World, mut landing: Landing) -> Landing {
+fn keep_all(world: &LandingWorld, mut landing: Landing) -> Landing {
     if landing.outcome == Outcome::ReconcileRequired {
         for item in landing.items.iter().filter(|it| it.state == ItemState::ReconcileRequired) {
             land::reconcile(&world.state, &item.at, Choice::Keep).unwrap();
@@ -61,7 +61,7 @@ fn keep_all(world: &World, mut landing: Landing) -> Landing {
 }
 
 /// The edit is where the user made it, and all that it does not stand in the way of is whole.
-fn assert_kept(world: &World, landing: Landing, path: &str, context: &str) {
+fn assert_kept(world: &LandingWorld, landing: Landing, path: &str, context: &str) {
     let landed = finish(keep_all(world, landing)) == Outcome::Landed;
     let (mut found, mut expected) =
         (world.list(), [&world.old, &world.new][landed as usize].clone());
@@ -77,8 +77,8 @@ fn assert_kept(world: &World, landing: Landing, path: &str, context: &str) {
 }
 
 /// Returns the outcomes that it saw.
-fn edit_at_every_step(work: impl Fn(&World, Steps) -> Landing) -> BTreeSet<String> {
-    let world = World::new(&ONE, every_kind(ONE));
+fn edit_at_every_step(work: impl Fn(&LandingWorld, StepHook) -> Landing) -> BTreeSet<String> {
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     let mut outcomes = BTreeSet::new();
     for (path, edit) in PATHS.into_iter().flat_map(|path| EDITS.map(|edit| (path, edit))) {
         for step in 0.. {
@@ -100,7 +100,7 @@ fn edit_at_every_step(work: impl Fn(&World, Steps) -> Landing) -> BTreeSet<Strin
 
 #[test]
 fn an_edit_at_any_step_of_a_landing_stays() {
-    let outcomes = edit_at_every_step(World::land_with);
+    let outcomes = edit_at_every_step(LandingWorld::land_with);
     assert!(
         outcomes.iter().eq(["\"drift\"", "\"landed\"", "\"reconcile-required\""]),
         "{outcomes:?}"
@@ -116,13 +116,13 @@ fn an_edit_at_any_step_of_a_rollback_stays() {
     assert!(outcomes.iter().eq(["\"reconcile-required\"", "\"rolled-back\""]), "{outcomes:?}");
 }
 
-fn one_file() -> World {
+fn one_file() -> LandingWorld {
     let side = |text| listing([("r/a", file(text)), ("r/f", with_mode(0o640, text))]);
-    World::single(side("old"), side("new"))
+    LandingWorld::single(side("old"), side("new"))
 }
 
 /// Whether the text is in the workspace's `f`, or in a file that the landing says it saved.
-fn is_kept(world: &World, landing: Option<&Landing>, text: &str) -> bool {
+fn is_kept(world: &LandingWorld, landing: Option<&Landing>, text: &str) -> bool {
     let saved = landing.iter().flat_map(|it| &it.items).flat_map(|item| item.saved.clone());
     saved.chain([world.path("r/f")]).any(|path| fs::read(path).unwrap().contains_str(text))
 }
@@ -141,7 +141,7 @@ fn two_edits_at_any_steps_are_both_in_place_or_saved() {
                 written.borrow_mut().push(text);
             }
         };
-        let landing = keep_all(&world, world.land_with(Steps(&hook)));
+        let landing = keep_all(&world, world.land_with(StepHook(&hook)));
         for text in written.take() {
             assert!(is_kept(&world, Some(&landing), &text), "{first}, {second}: lost {text}");
         }
@@ -160,7 +160,7 @@ fn an_edit_at_any_step_outlives_a_kill_at_any_later_one() {
         let action = || wrote.set(append(&world.path("r/f"), EDIT));
         killed_at(kill, |killer| {
             at_step(edit, action, |editor| {
-                world.land_with(Steps(&|step| [editor, killer].iter().for_each(|it| it.0(step))))
+                world.land_with(StepHook(&|step| [editor, killer].iter().for_each(|it| it.0(step))))
             })
         });
         let landing = world.recover().map(|landing| keep_all(&world, landing));
@@ -182,7 +182,7 @@ fn a_file_that_is_open_for_writing_is_not_replaced() {
                 writer.replace(File::options().append(true).open(world.path("r/f")).ok());
             }
         };
-        let outcome = finish(world.land_with(Steps(&open)));
+        let outcome = finish(world.land_with(StepHook(&open)));
         let Outcome::Failed(obstacles) = &outcome else { panic!("{outcome:?}") };
         assert_eq!(obstacles[0].reason, "is open for writing in another process");
         assert_eq!(world.land(), outcome);
@@ -195,7 +195,7 @@ fn a_file_that_is_open_for_writing_is_not_replaced() {
 #[test]
 fn a_file_made_from_inside_a_directory_that_makes_way_stays_and_is_reported() {
     use rustix::fs::{Mode, mkfifoat};
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     let mut reported = 0;
     for step in 0.. {
         world.reset();
@@ -260,7 +260,7 @@ fn restore_saves_what_it_displaces_whenever_it_is_killed_or_disturbed() {
         append(&world.path("r/f"), EDIT);
         assert_eq!(waiting(&world.recover().unwrap()), ["r:f"]);
         let restore =
-            |it: Steps| it.reconcile(&world.state, &place("r/f"), Choice::Restore).unwrap();
+            |it: StepHook| it.reconcile(&world.state, &place("r/f"), Choice::Restore).unwrap();
         let edit = || assert!(append(&world.path("r/f"), "<late>"));
         let late = !kill && at_step(step, edit, restore).1;
         if kill {
@@ -268,7 +268,7 @@ fn restore_saves_what_it_displaces_whenever_it_is_killed_or_disturbed() {
         }
         let mut landing = world.recover().unwrap();
         if landing.outcome == Outcome::ReconcileRequired {
-            restore(Steps(&|_| {}));
+            restore(StepHook(&|_| {}));
             landing = world.recover().unwrap();
         }
         assert!(is_kept(&world, Some(&landing), EDIT), "{step}");
@@ -280,7 +280,7 @@ fn restore_saves_what_it_displaces_whenever_it_is_killed_or_disturbed() {
 
 #[test]
 fn restoring_every_edited_file_gives_the_old_workspace() {
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     world.crash_at_the_brink();
     let edited = ["r/was-dir", "r/was-file/below", "r/src/edited", "r/made/deep/added", "r/link"];
     for path in edited.into_iter().chain(["r/gone/deleted"]) {
@@ -302,7 +302,7 @@ fn restoring_every_edited_file_gives_the_old_workspace() {
 
 #[test]
 fn keeping_a_file_in_a_directorys_place_settles_what_was_below_it() {
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     world.crash_at_the_brink();
     append(&world.path("r/was-dir"), EDIT);
     assert_eq!(waiting(&world.recover().unwrap()), ["r:was-dir/inner", "r:was-dir"]);

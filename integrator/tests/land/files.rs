@@ -4,18 +4,18 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::time::{Duration, SystemTime};
 
-use iop_integrator::land::{self, ItemState, ObstacleKind, Outcome, Steps};
+use iop_integrator::land::{self, ItemState, ObstacleKind, Outcome, StepHook};
 use iop_overlay::{Kind, Operation, Version};
 
 use crate::world::*;
 
-fn assert_lands(world: &World) {
+fn assert_lands(world: &LandingWorld) {
     assert_eq!(world.land(), Outcome::Landed);
     assert_eq!(world.list(), world.new);
 }
 
 /// `inspect` and `land` name the same one obstacle, and write nothing.
-fn assert_refused(world: &World, path: &str, kind: ObstacleKind, reason: &str) {
+fn assert_refused(world: &LandingWorld, path: &str, kind: ObstacleKind, reason: &str) {
     let before = world.list();
     let obstacles = land::inspect(&world.roots, &operations(&world.old, &world.new)).unwrap();
     let [obstacle] = &obstacles[..] else { panic!("{obstacles:?}") };
@@ -45,7 +45,7 @@ fn random_trees_land_and_roll_back_exactly() {
         listing(nodes)
     };
     for round in 0..300 {
-        let world = World::single(tree(), tree());
+        let world = LandingWorld::single(tree(), tree());
         if world.old != world.new {
             world.crash_at_the_brink();
             assert!(!world.assert_recovers(&format!("round {round}")));
@@ -58,7 +58,7 @@ fn unusual_names_land_and_roll_back() {
     let long = format!("r/{0}/{0}", "n".repeat(255));
     let names = [long.as_bytes(), b"r/\xff\xfe", b"r/a\nb", "r/한글 ".as_bytes(), b"r/-\"[id]"];
     let side = |text| listing(names.map(|name| (name, file(text))));
-    let world = World::single(side("old"), side("new"));
+    let world = LandingWorld::single(side("old"), side("new"));
     world.crash_at_the_brink();
     assert!(!world.assert_recovers("names"));
 }
@@ -71,10 +71,10 @@ fn a_file_keeps_its_permissions_and_a_new_one_takes_those_given() {
     let new = modes.map(|(name, _, mode)| (name, mode));
     let new = new.chain([("given", 0o666), ("plain", 0o644), ("script", 0o755)]);
     let new = new.map(|(name, mode)| (format!("r/{name}"), with_mode(mode, "new")));
-    let mut world = World::single(listing(old), listing(new));
+    let mut world = LandingWorld::single(listing(old), listing(new));
     let mut operations = operations(&world.old, &world.new);
     for given in operations.iter_mut().filter(|it| it.old.is_some() || it.at.path == "given") {
-        given.permissions = Some(0o666);
+        given.permissions = Some(if given.old.is_some() { 0o777 } else { 0o666 });
     }
     world.freeze(operations);
     assert_lands(&world);
@@ -82,7 +82,8 @@ fn a_file_keeps_its_permissions_and_a_new_one_takes_those_given() {
 
 #[test]
 fn a_landed_or_rolled_back_file_has_a_new_mtime_and_its_hard_link_is_untouched() {
-    let world = World::single(listing([("r/f", file("old"))]), listing([("r/f", file("new"))]));
+    let world =
+        LandingWorld::single(listing([("r/f", file("old"))]), listing([("r/f", file("new"))]));
     let (path, other) = (world.path("r/f"), world.scratch.path().join("other"));
     let past = SystemTime::UNIX_EPOCH + Duration::from_secs(1000);
     fs::hard_link(&path, &other).unwrap();
@@ -97,12 +98,12 @@ fn a_landed_or_rolled_back_file_has_a_new_mtime_and_its_hard_link_is_untouched()
 
 #[test]
 fn a_path_that_already_holds_the_new_version_is_skipped() {
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     fs::remove_dir_all(world.path("r/gone")).unwrap();
     fs::write(world.path("r/src/edited"), "new text").unwrap();
     chmod(&world.path("r/src/edited"), 0o750);
     for skipped in [2, 8] {
-        let landing = world.land_with(Steps(&|_| {}));
+        let landing = world.land_with(StepHook(&|_| {}));
         let count = |state| landing.items.iter().filter(|item| item.state == state).count();
         assert_eq!((count(ItemState::Skipped), count(ItemState::Landed)), (skipped, 8 - skipped));
         assert_eq!(finish(landing), Outcome::Landed);
@@ -112,7 +113,7 @@ fn a_path_that_already_holds_the_new_version_is_skipped() {
 
 #[test]
 fn drift_in_any_repository_leaves_all_of_them_untouched() {
-    let world = World::new(&THREE, every_kind(THREE));
+    let world = LandingWorld::new(&THREE, every_kind(THREE));
     let drift = |path, reason| {
         assert_refused(&world, path, ObstacleKind::Drift, reason);
         world.reset();
@@ -139,7 +140,7 @@ fn drift_in_any_repository_leaves_all_of_them_untouched() {
 #[test]
 fn no_symlink_is_followed_whenever_it_appears() {
     let new = listing([("r/d/f", file("new")), ("r/d/e/added", file("added"))]);
-    let world = World::single(listing([("r/d/f", file("old"))]), new);
+    let world = LandingWorld::single(listing([("r/d/f", file("old"))]), new);
     let outside = world.scratch.path().join("outside");
     fs::create_dir(&outside).unwrap();
     fs::write(outside.join("f"), "old").unwrap();
@@ -168,14 +169,14 @@ fn no_symlink_is_followed_whenever_it_appears() {
 fn a_directory_goes_only_when_a_deletion_empties_it() {
     let stays = [("r/a/ignored", file("")), ("r/empty", dir(0o755))];
     let old = listing(stays.clone().into_iter().chain([("r/a/b/c/f", file("old"))]));
-    assert_lands(&World::single(old, listing(stays)));
+    assert_lands(&LandingWorld::single(old, listing(stays)));
 }
 
 #[test]
 fn the_current_directory_stays_when_a_deletion_empties_it() {
     under(&["env"], || {
         let old = listing([("r/a/b/f", file("old"))]);
-        let world = World::single(old, listing([("r/a", dir(0o755))]));
+        let world = LandingWorld::single(old, listing([("r/a", dir(0o755))]));
         std::env::set_current_dir(world.path("r/a")).unwrap();
         assert_lands(&world);
     });
@@ -183,7 +184,7 @@ fn the_current_directory_stays_when_a_deletion_empties_it() {
 
 #[test]
 fn operations_that_make_no_tree_are_errors() {
-    let world = World::single(Listing::new(), Listing::new());
+    let world = LandingWorld::single(TreeListing::new(), TreeListing::new());
     let add = |path| Operation::new(place(path), None, Some(Version::of(Kind::File, b"")));
     for (operations, message) in [
         (vec![add("r/../f")], "leaves its repository"),
@@ -199,7 +200,7 @@ fn operations_that_make_no_tree_are_errors() {
 #[test]
 fn a_read_only_directory_stops_an_ordinary_user_without_a_trace() {
     under(&["unshare", "--map-user=1000", "--map-group=1000"], || {
-        let world = World::new(&THREE, every_kind(THREE));
+        let world = LandingWorld::new(&THREE, every_kind(THREE));
         for (locked, path) in [("c/src", "c/src/edited"), ("c/gone", "c/gone/deleted")] {
             chmod(&world.path(locked), 0o555);
             assert_refused(&world, path, ObstacleKind::Unwritable, "cannot write in the directory");
@@ -219,7 +220,7 @@ fn a_read_only_directory_stops_an_ordinary_user_without_a_trace() {
 fn many_files_land_and_roll_back_with_few_descriptors() {
     under(&["prlimit", "--nofile=100"], || {
         let side = |text| listing((0..1000).map(|it| (format!("r/{}/{it}", it / 2), file(text))));
-        let world = World::single(side("old"), side("new"));
+        let world = LandingWorld::single(side("old"), side("new"));
         world.crash_at_the_brink();
         assert!(!world.assert_recovers("many"));
     });
@@ -229,7 +230,7 @@ fn many_files_land_and_roll_back_with_few_descriptors() {
 #[ignore = "needs root"]
 fn root_leaves_a_replaced_file_with_its_owner() {
     use std::os::unix::fs::{MetadataExt, chown};
-    let world = World::new(&ONE, every_kind(ONE));
+    let world = LandingWorld::new(&ONE, every_kind(ONE));
     let path = world.path("r/src/edited");
     chown(&path, Some(1234), Some(5678)).unwrap();
     assert_lands(&world);

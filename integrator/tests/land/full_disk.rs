@@ -25,7 +25,12 @@ fn fill(disk: &Path, blocks: u64, inodes: usize) {
 }
 
 /// Checks the disk while it is still full, then that a landing with room finishes the job.
-fn landed_or_left_no_trace(world: &World, disk: &Path, landing: Landing, context: &str) -> bool {
+fn landed_or_left_no_trace(
+    world: &LandingWorld,
+    disk: &Path,
+    landing: Landing,
+    context: &str,
+) -> bool {
     let landed = match finish(landing) {
         Outcome::Landed => true,
         Outcome::Failed(obstacles) if obstacles[0].reason.contains("No space left") => false,
@@ -39,14 +44,14 @@ fn landed_or_left_no_trace(world: &World, disk: &Path, landing: Landing, context
     landed
 }
 
-fn fails_cleanly_however_full(world: &World, disk: &Path) {
+fn fails_cleanly_however_full(world: &LandingWorld, disk: &Path) {
     world.reset();
     let levels =
         (0..LEVELS as u64).map(|blocks| (blocks, 99)).chain((0..LEVELS).map(|inodes| (99, inodes)));
     let mut landed = Vec::new();
     for (blocks, inodes) in levels {
         fill(disk, blocks, inodes);
-        let landing = world.land_with(iop_integrator::land::Steps(&|_| {}));
+        let landing = world.land_with(iop_integrator::land::StepHook(&|_| {}));
         let context = format!("{blocks} blocks, {inodes} inodes");
         landed.push(landed_or_left_no_trace(world, disk, landing, &context));
     }
@@ -60,11 +65,11 @@ fn fails_cleanly_however_full(world: &World, disk: &Path) {
     }
 }
 
-fn on_a_small_disk(test: impl FnOnce(&mut World, &Path)) {
+fn on_a_small_disk(test: impl FnOnce(&mut LandingWorld, &Path)) {
     under(&["unshare", "--map-root-user", "--mount"], || {
-        let mut world = World::new(&THREE, every_kind(THREE));
+        let mut world = LandingWorld::new(&THREE, every_kind(THREE));
         let options = ["-t", "tmpfs", "-o", "size=512k,nr_inodes=150"];
-        let disk = Mount::new(&options, "small", world.scratch.path().join("disk"));
+        let disk = TestMount::new(&options, "small", world.scratch.path().join("disk"));
         test(&mut world, &disk.0);
     });
 }
@@ -110,10 +115,10 @@ fn recovery_needs_no_free_space() {
 #[ignore = "needs root"]
 fn root_a_full_ext4_leaves_no_trace() {
     under(&["unshare", "--mount"], || {
-        let mut world = World::new(&THREE, every_kind(THREE));
+        let mut world = LandingWorld::new(&THREE, every_kind(THREE));
         let image = world.scratch.path().join("image");
         make_ext4(&image);
-        let disk = Mount::new(&["-o", "loop"], image, world.scratch.path().join("disk"));
+        let disk = TestMount::new(&["-o", "loop"], image, world.scratch.path().join("disk"));
         world.state = disk.0.join("landing");
         world.roots.iter_mut().for_each(|(id, root)| *root = disk.0.join(id));
         fails_cleanly_however_full(&world, &disk.0);

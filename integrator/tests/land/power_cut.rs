@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use iop_integrator::land::{Landing, Outcome, Steps};
+use iop_integrator::land::{Landing, Outcome, StepHook};
 use iop_overlay::Hash;
 
 use crate::world::*;
@@ -20,7 +20,7 @@ struct Cut {
 }
 
 struct Machine {
-    world: World,
+    world: LandingWorld,
     disks: usize,
     cuts: RefCell<Vec<Cut>>,
 }
@@ -28,7 +28,7 @@ struct Machine {
 impl Machine {
     /// The state is on the first disk, and the repositories share the others, if there are any.
     fn new(disks: usize) -> Self {
-        let mut world = World::new(&THREE, every_kind(THREE));
+        let mut world = LandingWorld::new(&THREE, every_kind(THREE));
         let disk = |number: usize| world.scratch.path().join(DISKS[number.min(disks - 1)]);
         let roots = [disk(1), disk(2), disk(1)];
         world.state = disk(0).join("landing");
@@ -42,12 +42,12 @@ impl Machine {
         self.world.scratch.path().join(name.to_string()).with_extension("image")
     }
 
-    fn mount(&self, make: impl Fn(usize, &Path)) -> Vec<Mount> {
+    fn mount(&self, make: impl Fn(usize, &Path)) -> Vec<TestMount> {
         let mount = |(number, name): (usize, &&str)| {
             let image = self.file(name);
             let _ = fs::remove_file(&image);
             make(number, &image);
-            Mount::new(&OPTIONS, image, self.world.scratch.path().join(name))
+            TestMount::new(&OPTIONS, image, self.world.scratch.path().join(name))
         };
         DISKS[..self.disks].iter().enumerate().map(mount).collect()
     }
@@ -69,7 +69,7 @@ impl Machine {
 
     /// Runs `work` with a cut at every step, then recovers from each. On the disk `eager`, another
     /// program's `fsync` commits the filesystem's journal before each step, but no data of ours.
-    fn check(&self, eager: Option<usize>, work: impl Fn(&World, Steps) -> Landing) {
+    fn check(&self, eager: Option<usize>, work: impl Fn(&LandingWorld, StepHook) -> Landing) {
         let mounts = self.mount(|_, image| make_ext4(image));
         self.world.reset();
         mounts.iter().for_each(|it| rustix::fs::syncfs(File::open(&it.0).unwrap()).unwrap());
@@ -83,7 +83,7 @@ impl Machine {
             }
             self.cut(format!("step {number}, {step}"));
         };
-        let landing = work(&self.world, Steps(&hook));
+        let landing = work(&self.world, StepHook(&hook));
         let landed = finish(landing) == Outcome::Landed;
         let steps = self.cuts.take();
         iop_overlay::durable::sync(&self.world.state).unwrap();
@@ -103,14 +103,14 @@ impl Machine {
         assert_eq!(&self.world.list(), if landed { &self.world.new } else { &self.world.old });
     }
 
-    fn boot(&self, cut: &Cut) -> Vec<Mount> {
+    fn boot(&self, cut: &Cut) -> Vec<TestMount> {
         self.mount(|number, image| {
             fs::copy(self.file(cut.images[number]), image).unwrap();
         })
     }
 }
 
-fn survives_a_power_cut(disks: usize, work: impl Fn(&World, Steps) -> Landing) {
+fn survives_a_power_cut(disks: usize, work: impl Fn(&LandingWorld, StepHook) -> Landing) {
     under(&["unshare", "--mount"], || {
         for eager in [None].into_iter().chain((0..disks).map(Some)) {
             Machine::new(disks).check(eager, &work);
@@ -121,13 +121,13 @@ fn survives_a_power_cut(disks: usize, work: impl Fn(&World, Steps) -> Landing) {
 #[test]
 #[ignore = "needs root"]
 fn root_a_landing_on_one_disk_survives_a_power_cut_at_every_step() {
-    survives_a_power_cut(1, World::land_with);
+    survives_a_power_cut(1, LandingWorld::land_with);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn root_a_landing_over_three_disks_survives_a_power_cut_at_every_step() {
-    survives_a_power_cut(3, World::land_with);
+    survives_a_power_cut(3, LandingWorld::land_with);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bstr::BString;
-use iop_integrator::land::{self, Landing, Outcome, Steps};
+use iop_integrator::land::{self, Landing, Outcome, StepHook};
 use iop_overlay::path::{as_bytes, as_path};
 use iop_overlay::{ChangeSet, Hash, Kind, Operation, RepoPath, Version};
 use tempfile::TempDir;
@@ -17,7 +17,7 @@ use tempfile::TempDir;
 pub const TAG: &str = "task \"a\"\nrevision 1";
 
 /// `st_mode` and content, by a path that starts with the repository's id.
-pub type Listing = BTreeMap<BString, (u32, BString)>;
+pub type TreeListing = BTreeMap<BString, (u32, BString)>;
 
 pub fn file(content: impl AsRef<[u8]>) -> (u32, BString) {
     with_mode(0o644, content)
@@ -36,8 +36,10 @@ pub fn dir(permissions: u32) -> (u32, BString) {
 }
 
 /// Adds the directories that the paths imply.
-pub fn listing<P: AsRef<[u8]>>(nodes: impl IntoIterator<Item = (P, (u32, BString))>) -> Listing {
-    let mut listing = Listing::new();
+pub fn listing<P: AsRef<[u8]>>(
+    nodes: impl IntoIterator<Item = (P, (u32, BString))>,
+) -> TreeListing {
+    let mut listing = TreeListing::new();
     for (path, node) in nodes {
         for above in as_path(path.as_ref()).ancestors().skip(1) {
             if above.components().count() > 1 {
@@ -51,7 +53,7 @@ pub fn listing<P: AsRef<[u8]>>(nodes: impl IntoIterator<Item = (P, (u32, BString
 
 /// The listings before and after every kind of operation, spread over three repositories. The same
 /// id may be given more than once.
-pub fn every_kind([a, b, c]: [&str; 3]) -> (Listing, Listing) {
+pub fn every_kind([a, b, c]: [&str; 3]) -> (TreeListing, TreeListing) {
     let old = listing([
         (format!("{a}/src/edited"), with_mode(0o640, "old text")),
         (format!("{a}/gone"), dir(0o710)),
@@ -83,8 +85,8 @@ pub fn place(path: impl AsRef<[u8]>) -> RepoPath {
     RepoPath::new(str::from_utf8(&path[..slash]).unwrap(), &path[slash + 1..])
 }
 
-pub fn operations(old: &Listing, new: &Listing) -> Vec<Operation> {
-    let version = |listing: &Listing, path| {
+pub fn operations(old: &TreeListing, new: &TreeListing) -> Vec<Operation> {
+    let version = |listing: &TreeListing, path| {
         let (mode, content) = listing.get(path)?;
         Some(Version::of(Kind::of(*mode)?, content))
     };
@@ -93,19 +95,19 @@ pub fn operations(old: &Listing, new: &Listing) -> Vec<Operation> {
     paths.into_iter().map(operation).filter(|it| it.old != it.new).collect()
 }
 
-pub struct World {
+pub struct LandingWorld {
     pub roots: Vec<(String, PathBuf)>,
     pub state: PathBuf,
     pub change_set: PathBuf,
-    pub old: Listing,
-    pub new: Listing,
+    pub old: TreeListing,
+    pub new: TreeListing,
     pub scratch: TempDir,
 }
 
-impl World {
+impl LandingWorld {
     /// In memory, where the many flushes of a crash test cost nothing. The repositories land in the
     /// order in which `ids` first names them.
-    pub fn new(ids: &[&str], (old, new): (Listing, Listing)) -> Self {
+    pub fn new(ids: &[&str], (old, new): (TreeListing, TreeListing)) -> Self {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         let scratch = TempDir::new_in("/dev/shm").unwrap();
         let mut roots: Vec<_> =
@@ -118,7 +120,7 @@ impl World {
         world
     }
 
-    pub fn single(old: Listing, new: Listing) -> Self {
+    pub fn single(old: TreeListing, new: TreeListing) -> Self {
         Self::new(&["r"], (old, new))
     }
 
@@ -158,8 +160,8 @@ impl World {
     }
 
     /// All that is on disk, temporary names included.
-    pub fn list(&self) -> Listing {
-        let mut listing = Listing::new();
+    pub fn list(&self) -> TreeListing {
+        let mut listing = TreeListing::new();
         let mut queue: Vec<_> = self.roots.iter().map(|(id, it)| (id.into(), it.clone())).collect();
         while let Some((name, dir)) = queue.pop() {
             let name: PathBuf = name;
@@ -180,7 +182,7 @@ impl World {
         listing
     }
 
-    pub fn land_with(&self, steps: Steps) -> Landing {
+    pub fn land_with(&self, steps: StepHook) -> Landing {
         steps.land(&self.state, &self.roots, &self.change_set, TAG).unwrap()
     }
 
@@ -200,7 +202,7 @@ impl World {
                 resume_unwind(Box::new(Killed));
             }
         };
-        assert!(survives(|| self.land_with(Steps(&stop))).is_none());
+        assert!(survives(|| self.land_with(StepHook(&stop))).is_none());
     }
 
     /// Recovers, and checks that the workspace is wholly old or wholly new, as the outcome says,
@@ -241,18 +243,18 @@ fn survives<T>(work: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Runs `work`, with `action` before its step `number`. Also says whether it had that many.
-pub fn at_step<T>(number: usize, action: impl Fn(), work: impl FnOnce(Steps) -> T) -> (T, bool) {
+pub fn at_step<T>(number: usize, action: impl Fn(), work: impl FnOnce(StepHook) -> T) -> (T, bool) {
     let count = Cell::new(0);
     let hook = |_| {
         if count.replace(count.get() + 1) == number {
             action();
         }
     };
-    (work(Steps(&hook)), count.get() > number)
+    (work(StepHook(&hook)), count.get() > number)
 }
 
 /// Runs `work`, and stops it dead before its step `number`. `None` if it did not end first.
-pub fn killed_at<T>(number: usize, work: impl FnOnce(Steps) -> T) -> Option<T> {
+pub fn killed_at<T>(number: usize, work: impl FnOnce(StepHook) -> T) -> Option<T> {
     survives(|| at_step(number, || resume_unwind(Box::new(Killed)), work).0)
 }
 
@@ -282,9 +284,9 @@ pub fn make_ext4(image: &Path) {
 }
 
 /// Unmounted when dropped.
-pub struct Mount(pub PathBuf);
+pub struct TestMount(pub PathBuf);
 
-impl Mount {
+impl TestMount {
     pub fn new(arguments: &[&str], source: impl AsRef<Path>, point: PathBuf) -> Self {
         fs::create_dir_all(&point).unwrap();
         run(Command::new("mount").args(arguments).arg(source.as_ref()).arg(&point));
@@ -292,7 +294,7 @@ impl Mount {
     }
 }
 
-impl Drop for Mount {
+impl Drop for TestMount {
     fn drop(&mut self) {
         let _ = rustix::mount::unmount(&self.0, rustix::mount::UnmountFlags::DETACH);
     }
