@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::{Guard, THIS_PROGRAM, helper_command, landlock, namespace};
+use crate::sandbox::{Guard, THIS_PROGRAM, helper_command};
+use crate::{landlock, namespace};
 use iop_base::{Context, Error, Result};
 
 #[derive(Debug, Clone)]
-pub struct Choice {
+pub struct GuardChoice {
     /// Never `Auto`.
     pub guard: Guard,
     /// Each better guard, with why it does not work here and the fix.
@@ -14,24 +15,24 @@ pub struct Choice {
 }
 
 /// The best guard that works for `Auto`. A guard named outright must work.
-pub fn choose(wanted: Guard) -> Result<Choice> {
+pub fn choose(wanted: Guard) -> Result<GuardChoice> {
     choose_with(Path::new(THIS_PROGRAM), wanted)
 }
 
-/// As [`choose`], where `program` is the one that calls [`super::helper`].
-pub fn choose_with(program: &Path, wanted: Guard) -> Result<Choice> {
+/// As [`choose`], where `program` is the one that calls [`crate::helper`].
+pub fn choose_with(program: &Path, wanted: Guard) -> Result<GuardChoice> {
     let mut refused = Vec::new();
     for guard in [Guard::Namespace, Guard::Landlock] {
         if wanted != guard && wanted != Guard::Auto {
             continue;
         }
         match refusal(program, guard)? {
-            None => return Ok(Choice { guard, refused }),
+            None => return Ok(GuardChoice { guard, refused }),
             Some(error) if wanted == guard => return Err(error),
             Some(error) => refused.push((guard, error)),
         }
     }
-    Ok(Choice { guard: Guard::Off, refused })
+    Ok(GuardChoice { guard: Guard::Off, refused })
 }
 
 /// Why `guard` does not work. A trial that cannot start says nothing of the guard, and is an error.

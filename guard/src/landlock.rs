@@ -15,7 +15,8 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 
-use super::Sandbox;
+use crate::places::{is_inside, resolved};
+use crate::sandbox::Sandbox;
 use iop_base::{Context, Error, Result};
 
 pub(crate) const FIX: &str = "use Linux 5.19 or later with `landlock` in the `lsm=` boot \
@@ -31,11 +32,13 @@ fn write() -> Rights {
 }
 
 /// Restricts this process and all that it starts.
-pub(crate) fn enter(sandbox: &Sandbox) -> Result<()> {
-    let mut rules = Rules::new().map_err(|error| error.hint(FIX))?;
+pub(crate) fn enter(sandbox: &Sandbox, also_read_only: &[PathBuf]) -> Result<()> {
+    let mut rules = LandlockRules::new().map_err(|error| error.hint(FIX))?;
+    // A rule binds to the inode, so the way to a denied path must be the one without symlinks.
     let shown = sandbox.shows.iter().map(|(_, shown)| shown);
     let unreadable: Vec<_> = shown.chain(&sandbox.hidden).map(|path| resolved(path)).collect();
-    let read_only = sandbox.read_only.iter().chain([&sandbox.state]).map(|path| resolved(path));
+    let read_only = sandbox.read_only.iter().chain(also_read_only).chain([&sandbox.state]);
+    let read_only = read_only.map(|path| resolved(path));
     let shared: Vec<_> = sandbox.shares.iter().map(|(real, _)| resolved(real)).collect();
     let unwritable: Vec<_> = read_only.chain(unreadable.clone()).chain(shared.clone()).collect();
 
@@ -47,35 +50,33 @@ pub(crate) fn enter(sandbox: &Sandbox) -> Result<()> {
             unreadable.iter().filter(|it| it.starts_with(&own) && **it != own).cloned().collect();
         rules.grant_around(&own, &denied, &denied)?;
     }
+    for path in sandbox.read_only.iter().filter(|it| is_inside(it, &sandbox.hidden)) {
+        rules.grant(path, READ)?;
+    }
     for path in &shared {
         rules.grant(path, READ)?;
     }
-    // `> /dev/stderr` opens the log again, and that lies in the state.
-    for log in [io::stdout().as_fd(), io::stderr().as_fd()] {
-        if fstat(log).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file()) {
+    // `> /dev/stderr` opens an interactive command's output again, which may lie in the workspace.
+    for output in [io::stdout().as_fd(), io::stderr().as_fd()] {
+        if fstat(output).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file()) {
             // A memfd takes no rule, and needs none.
-            let _ = (&mut rules.0).add_rule(PathBeneath::new(log, write()));
+            let _ = (&mut rules.0).add_rule(PathBeneath::new(output, write()));
         }
     }
     rules.enforce()
 }
 
 pub(crate) fn trial() -> Result<()> {
-    Rules::new()?.enforce()?;
+    LandlockRules::new()?.enforce()?;
     match File::open("/proc/self/status") {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
         _ => Err(Error::new("Landlock took the rules and does not enforce them")),
     }
 }
 
-/// A rule binds to the inode, so the way to a denied path must be the one without symlinks.
-fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
-}
+struct LandlockRules(RulesetCreated);
 
-struct Rules(RulesetCreated);
-
-impl Rules {
+impl LandlockRules {
     /// Before ABI 2 no file could move between directories. Truncation is denied from ABI 3 on.
     fn new() -> Result<Self> {
         let required = Ruleset::default()

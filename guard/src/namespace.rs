@@ -1,10 +1,10 @@
 //! The namespace guard: a private mount namespace in which the workspace's path shows the view.
 
-use std::fs;
+use std::ffi::CString;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use bstr::ByteSlice;
 use rustix::fs::CWD;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
@@ -13,31 +13,39 @@ use rustix::mount::{
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use super::{Sandbox, is_inside};
-use iop_base::path::as_path;
+use crate::mount_table;
+use crate::places::{by_descriptor, is_inside};
+use crate::sandbox::Sandbox;
+use crate::substitutes::{CopyOnWrite, Substitutes};
 use iop_base::{Context, Result, sys};
 
 /// Moves this process, which has one thread, into the task's namespace.
-pub(crate) fn enter(sandbox: &Sandbox) -> Result<()> {
+pub(crate) fn enter(sandbox: &Sandbox, substitutes: &Substitutes) -> Result<()> {
     unshare().map_err(|error| error.hint(fix()))?;
     if geteuid().is_root() {
         drop_other_views(sandbox)?;
     }
+    substitute(substitutes)?;
     // Shares come first, so that each copy of the view takes them along.
     for (real, placeholder) in &sandbox.shares {
-        let shared = Tree::copy(real).and_then(|tree| tree.read_only()?.attach(placeholder));
+        let shared =
+            DetachedTree::copy(real).and_then(|tree| tree.read_only()?.attach(placeholder));
         shared.map_err(|error| error.hint("restore that path, or take it out of `share`"))?;
     }
     let own = sandbox.own.iter().map(|own| (own, own));
     let shows = sandbox.shows.iter().map(|(view, shown)| (view, shown));
-    let writable = own.chain(shows).map(|(from, to)| Ok((Tree::copy(from)?, to)));
-    let writable = writable.collect::<Result<Vec<_>>>()?;
+    let (visible, read_only): (Vec<_>, Vec<_>) =
+        sandbox.read_only.iter().partition(|path| is_inside(path, &sandbox.hidden));
+    let visible =
+        visible.into_iter().map(|path| Ok((DetachedTree::copy(path)?.read_only()?, path)));
+    let writable = own.chain(shows).map(|(from, to)| Ok((DetachedTree::copy(from)?, to)));
+    let uncovered = visible.chain(writable).collect::<Result<Vec<_>>>()?;
 
-    for path in sandbox.read_only.iter().chain([&sandbox.state]) {
-        Tree::copy(path)?.read_only()?.attach(path)?;
+    for path in read_only.into_iter().chain([&sandbox.state]) {
+        DetachedTree::copy(path)?.read_only()?.attach(path)?;
     }
     sandbox.hidden.iter().try_for_each(|hidden| cover(hidden))?;
-    for (tree, path) in writable {
+    for (tree, path) in uncovered {
         if is_inside(path, &sandbox.hidden) {
             fs::create_dir_all(path).at("create", path)?;
         }
@@ -47,11 +55,42 @@ pub(crate) fn enter(sandbox: &Sandbox) -> Result<()> {
     drop_capabilities()
 }
 
+fn substitute(substitutes: &Substitutes) -> Result<()> {
+    for directory in &substitutes.copied_on_write {
+        if let Err(error) = overlay(directory) {
+            tracing::debug!("{error}; it is read-only instead");
+            DetachedTree::copy(&directory.path)?.read_only()?.attach(&directory.path)?;
+        }
+    }
+    // All are copied first, because a source may lie below an earlier one's place.
+    let trees = substitutes.binds.iter().map(|(from, _)| DetachedTree::copy(from));
+    let trees = trees.collect::<Result<Vec<_>>>()?;
+    trees.into_iter().zip(&substitutes.binds).try_for_each(|(tree, (_, to))| tree.attach(to))
+}
+
+/// Mounts the kernel's overlayfs on a directory, with that directory as its lower layer.
+fn overlay(directory: &CopyOnWrite) -> Result<()> {
+    let CopyOnWrite { path, upper, work, without } = directory;
+    let open =
+        |path: &Path| fs::create_dir_all(path).and_then(|()| File::open(path)).at("open", path);
+    let layers = [open(path)?, open(upper)?, open(work)?];
+    // By descriptor, so that no character in a path needs quoting.
+    let [lower, top, work] = layers.each_ref().map(|it| by_descriptor(it).display().to_string());
+    // Without `volatile`, the end of every command would flush the state's whole filesystem.
+    let options = format!("lowerdir={lower},upperdir={top},workdir={work},userxattr,volatile");
+    mount("iop-agent", path, "overlay", MountFlags::empty(), &*CString::new(options)?)
+        .at("overlay", path)?;
+    if let Some(name) = without.filter(|name| !upper.join(name).exists()) {
+        let _ = fs::remove_file(path.join(name));
+    }
+    Ok(())
+}
+
 /// Makes each kind of call that [`enter`] makes, on a directory that every machine has.
 pub(crate) fn trial() -> Result<()> {
     let path = Path::new("/proc");
     unshare()?;
-    Tree::copy(path)?.read_only()?.attach(path)?;
+    DetachedTree::copy(path)?.read_only()?.attach(path)?;
     cover(path)?;
     seal(path)?;
     drop_capabilities()
@@ -112,8 +151,7 @@ fn drop_capabilities() -> Result<()> {
 
 /// Unmounts this namespace's copies of other tasks' views, which would keep their servers alive.
 fn drop_other_views(sandbox: &Sandbox) -> Result<()> {
-    let table = "/proc/self/mountinfo";
-    for point in fs::read(table).at("read", table)?.lines().filter_map(mount_point) {
+    for point in mount_table::of("self")?.into_iter().map(|mount| mount.point) {
         let mut kept = sandbox.own.iter().chain(sandbox.shows.iter().map(|(view, _)| view));
         let needed = kept.any(|kept| kept.starts_with(&point) || point.starts_with(kept));
         if is_inside(&point, &sandbox.hidden) && !needed {
@@ -122,14 +160,6 @@ fn drop_other_views(sandbox: &Sandbox) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The fifth field of a line of `mountinfo`, whose octal escapes are also git's.
-fn mount_point(line: &[u8]) -> Option<PathBuf> {
-    let field = line.split_str(" ").nth(4)?.replace("\"", "\\\"");
-    let quoted = [b"\"", &field[..], b"\""].concat();
-    let (path, _) = gix_quote::ansi_c::undo(quoted.as_bstr()).ok()?;
-    Some(as_path(&path).into())
 }
 
 const COVER: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -145,12 +175,12 @@ fn seal(path: &Path) -> Result<()> {
 }
 
 /// A copy of a path's mounts that is attached nowhere yet, so covering the path does not lose it.
-struct Tree<'a> {
+struct DetachedTree<'a> {
     mounts: OwnedFd,
     source: &'a Path,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> DetachedTree<'a> {
     fn copy(source: &'a Path) -> Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC

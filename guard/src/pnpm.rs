@@ -8,7 +8,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Sandbox;
+use crate::places;
+use crate::sandbox::Sandbox;
 
 /// The setting's names up to pnpm 10, and from 11 on.
 const STORE_DIR: [&str; 2] = ["npm_config_store_dir", "pnpm_config_store_dir"];
@@ -17,7 +18,7 @@ pub(crate) fn keep_store_outside(sandbox: &Sandbox, cwd: &Path, command: &mut Co
     let in_view = |path: &&Path| sandbox.shows.iter().any(|(view, _)| path.starts_with(view));
     let locked = cwd.ancestors().take_while(in_view).find(|it| it.join("pnpm-lock.yaml").exists());
     // npm warns of the variable, so it is set only where pnpm may run.
-    if locked.is_none() && !is_installed() {
+    if locked.is_none() && places::program("pnpm").is_none() {
         return;
     }
     let project = locked.unwrap_or(cwd);
@@ -29,17 +30,13 @@ pub(crate) fn keep_store_outside(sandbox: &Sandbox, cwd: &Path, command: &mut Co
     }
 }
 
-fn is_installed() -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|it| it.join("pnpm").exists())
-}
-
 /// Whether the user names a store, which a variable of ours would override.
 fn is_configured(project: &Path) -> bool {
-    let config = directory("XDG_CONFIG_HOME", ".config").unwrap_or_default();
+    let config = places::config_home();
     let files = [
         project.join(".npmrc"),
         project.join("pnpm-workspace.yaml"),
-        env::home_dir().unwrap_or_default().join(".npmrc"),
+        places::home().join(".npmrc"),
         config.join("pnpm/rc"),
         config.join("pnpm/config.yaml"),
     ];
@@ -60,14 +57,6 @@ fn store_in_use(project: &Path) -> Option<PathBuf> {
 }
 
 fn default_store() -> Option<PathBuf> {
-    let home = env::var_os("PNPM_HOME").map(PathBuf::from);
-    Some(
-        home.or_else(|| Some(directory("XDG_DATA_HOME", ".local/share")?.join("pnpm")))?
-            .join("store"),
-    )
-}
-
-fn directory(variable: &str, in_home: &str) -> Option<PathBuf> {
-    let set = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    set.or_else(|| Some(env::home_dir()?.join(in_home)))
+    let home = places::variable("PNPM_HOME").unwrap_or_else(|| places::data_home().join("pnpm"));
+    home.is_absolute().then(|| home.join("store"))
 }

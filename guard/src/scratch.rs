@@ -38,7 +38,8 @@ fn link(scratch: &Path) -> io::Result<PathBuf> {
     Ok(link)
 }
 
-fn private_directory() -> io::Result<PathBuf> {
+/// This user's place for what all their workspaces share. It lasts until the machine restarts.
+pub(crate) fn private_directory() -> io::Result<PathBuf> {
     let uid = geteuid().as_raw();
     let path = fs::canonicalize("/tmp")?.join(format!("iop-{uid}"));
     // Whether it was made now or earlier, the check decides.

@@ -12,18 +12,15 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, getpid, getppid, pidfd_open, set_child_subreaper, setsid,
-    wait,
-};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getppid, pidfd_open, setsid, wait};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
-use super::{
-    Guard, HELPER, SETUP_FAILED, Sandbox, choose, descendants, environment, landlock, namespace,
-};
-use iop_base::{Context, Error, Result, sys};
+use crate::log_relay::LogRelay;
+use crate::sandbox::{HELPER, SETUP_FAILED, Sandbox};
+use crate::{choose, half_written, processes, setup};
+use iop_base::{Context, Error, Result, log, sys};
 
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -50,7 +47,9 @@ pub fn helper() {
             }
         },
         [verb, caller, sandbox, program, args @ ..] if verb == "run" => {
-            let status = run(caller, sandbox, Command::new(program).args(args));
+            let mut command = Command::new(program);
+            command.args(args);
+            let status = run(caller, sandbox, command);
             status.context(|| "the command did not run").unwrap_or_else(|e| fail(e, SETUP_FAILED))
         }
         _ => fail(Error::usage(format!("{HELPER} is for iop-agent's own use")), SETUP_FAILED),
@@ -65,9 +64,9 @@ fn fail(error: Error, status: i32) -> i32 {
     status
 }
 
-fn run(caller: &OsStr, sandbox: &OsStr, command: &mut Command) -> Result<i32> {
+fn run(caller: &OsStr, sandbox: &OsStr, mut command: Command) -> Result<i32> {
     let sandbox: Sandbox = serde_json::from_slice(sandbox.as_encoded_bytes())?;
-    let _ = rustix::thread::set_name(c"iop-supervisor");
+    let _ = rustix::thread::set_name(processes::SUPERVISOR);
     if !sandbox.interactive {
         // This fails only for the leader of a group, which the terminal does not signal either.
         let _ = setsid();
@@ -78,19 +77,32 @@ fn run(caller: &OsStr, sandbox: &OsStr, command: &mut Command) -> Result<i32> {
     // then knows that the command will never start.
     let _lease = sandbox.lease.as_deref().map(take_lease).transpose()?;
     let Some(caller) = watch_caller(caller)? else { return Ok(STOPPED) };
-    set_child_subreaper(Some(getpid())).context(|| "cannot adopt the command's processes")?;
-    enter(&sandbox, command)?;
+    fs::create_dir_all(&sandbox.scratch).at("create", &sandbox.scratch)?;
+    start_tracing(&sandbox)?;
+    let _span = tracing::debug_span!("supervisor", pid = std::process::id()).entered();
+    tracing::debug!(guard = %sandbox.guard, cwd = ?sandbox.cwd, sandbox.port, "setting up");
+    let _surroundings = setup::enter(&sandbox, &mut command)?;
 
-    let events = Events::new(caller)?;
-    sys::end_with_parent(command);
+    let relay = if sandbox.interactive { LogRelay::NONE } else { LogRelay::new(&mut command)? };
+    let events = Wakers::new(caller, relay)?;
+    sys::end_with_parent(&mut command);
     match command.spawn() {
-        Ok(child) => Ok(supervise(Pid::from_child(&child), events)),
+        Ok(child) => Ok(supervise(&sandbox, Pid::from_child(&child), events)),
         Err(error) => {
             let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
             let program = Path::new(command.get_program()).display();
             Ok(fail(Error::new(format!("cannot run {program}: {error}")), status))
         }
     }
+}
+
+/// To a file of its own, because this process's stderr is the task's output.
+fn start_tracing(sandbox: &Sandbox) -> Result<()> {
+    if std::env::var_os(log::VARIABLE).is_none_or(|it| it.is_empty()) {
+        return Ok(());
+    }
+    let path = sandbox.scratch.join("supervisor.log");
+    log::start_in(File::options().append(true).create(true).open(&path).at("open", &path)?)
 }
 
 fn take_lease(path: &Path) -> Result<File> {
@@ -102,7 +114,7 @@ fn take_lease(path: &Path) -> Result<File> {
 /// A descriptor that gets readable when the calling process dies, or `None` if it has died.
 /// The parent-death signal would not do: it comes when the calling *thread* ends.
 fn watch_caller(caller: &OsStr) -> Result<Option<OwnedFd>> {
-    let pid = caller.to_str().and_then(descendants::parse);
+    let pid = caller.to_str().and_then(processes::parse);
     let pid = pid.ok_or_else(|| Error::usage("the caller's process id is no number"))?;
     let watch = pidfd_open(pid, PidfdFlags::empty());
     if getppid() != Some(pid) {
@@ -111,22 +123,8 @@ fn watch_caller(caller: &OsStr) -> Result<Option<OwnedFd>> {
     watch.map(Some).context(|| "cannot watch the calling process, which takes Linux 5.3")
 }
 
-fn enter(sandbox: &Sandbox, command: &mut Command) -> Result<()> {
-    for directory in sandbox.hidden.iter().chain([&sandbox.scratch]) {
-        fs::create_dir_all(directory).at("create", directory)?;
-    }
-    let cwd = environment::set(sandbox, command)?;
-    match sandbox.guard {
-        Guard::Namespace => namespace::enter(sandbox)?,
-        Guard::Landlock => landlock::enter(sandbox)?,
-        Guard::Off => {}
-        Guard::Auto => return Err(Error::new("no guard was chosen")),
-    }
-    std::env::set_current_dir(&cwd).at("enter", &cwd)
-}
-
 /// Waits for the command or for a reason to stop it, then until no descendant is left.
-fn supervise(command: Pid, mut events: Events) -> i32 {
+fn supervise(sandbox: &Sandbox, command: Pid, mut events: Wakers) -> i32 {
     let status = loop {
         if let Some(status) = reap(command).status {
             break status;
@@ -137,17 +135,25 @@ fn supervise(command: Pid, mut events: Events) -> i32 {
     };
     // Once it is dead, the caller would wake every wait.
     events.caller = None;
-    if reap(command).remaining {
-        // A stopped process acts on SIGTERM only when it runs again.
-        descendants::signal(&[Signal::TERM, Signal::CONT]);
-    }
+    let left = if reap(command).remaining { processes::descendants() } else { Vec::new() };
+    tracing::debug!(status, left = left.len(), "the command has ended");
+    let open = half_written::open_for_writing(sandbox, &left);
+    // A stopped process acts on SIGTERM only when it runs again.
+    processes::signal(&left, &[Signal::TERM, Signal::CONT]);
     let deadline = Instant::now() + GRACE;
     while reap(command).remaining {
         let grace = deadline.checked_duration_since(Instant::now());
         if grace.is_none() {
-            descendants::signal(&[Signal::KILL]);
+            processes::signal(&processes::descendants(), &[Signal::KILL]);
         }
         events.wait(Some(grace.unwrap_or(ROUND)));
+    }
+    events.relay.copy();
+    // A command that failed or was stopped is not taken for finished anyway.
+    if status == 0
+        && let Err(error) = half_written::record(sandbox, &open)
+    {
+        return fail(Error::new(format!("{open:?} may be half written: {error}")), 1);
     }
     status
 }
@@ -174,13 +180,14 @@ fn reap(command: Pid) -> Reaped {
 }
 
 /// What wakes the supervisor.
-struct Events {
+struct Wakers {
     signals: SignalDelivery<UnixStream, SignalOnly>,
     caller: Option<OwnedFd>,
+    relay: LogRelay,
 }
 
-impl Events {
-    fn new(caller: OwnedFd) -> Result<Self> {
+impl Wakers {
+    fn new(caller: OwnedFd, relay: LogRelay) -> Result<Self> {
         // The terminal's signals are for the command, and are caught only to outlive them. One that
         // is ignored, as under nohup, stays so for the command.
         let terminal = [SIGINT, SIGQUIT, SIGHUP].into_iter().filter(|&it| !sys::is_ignored(it));
@@ -188,17 +195,19 @@ impl Events {
         let caught = terminal.chain([SIGCHLD, SIGTERM]);
         let signals = SignalDelivery::with_pipe(read, write, SignalOnly, caught)?;
         sys::unblock_signals()?;
-        Ok(Self { signals, caller: Some(caller) })
+        Ok(Self { signals, caller: Some(caller), relay })
     }
 
     /// Sleeps until something happens. True if that is SIGTERM or the caller's death.
     fn wait(&mut self, timeout: Option<Duration>) -> bool {
         let mut watched = vec![PollFd::new(self.signals.get_read(), PollFlags::IN)];
         watched.extend(self.caller.as_ref().map(|caller| PollFd::new(caller, PollFlags::IN)));
+        watched.extend(self.relay.pipes().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // An interrupted poll is one more way to wake.
         let _ = poll(&mut watched, timeout.as_ref());
-        let orphaned = watched.get(1).is_some_and(|caller| !caller.revents().is_empty());
+        let orphaned = self.caller.is_some() && !watched[1].revents().is_empty();
+        self.relay.copy();
         self.signals.pending().collect::<Vec<_>>().contains(&SIGTERM) || orphaned
     }
 }

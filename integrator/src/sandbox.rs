@@ -35,6 +35,7 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, port: u16) -> Result<S
         port,
         lease: None,
         interactive: false,
+        background: false,
     };
     if view.record.backing == Backing::Worktree {
         admit_worktree(view, &mut sandbox)?;

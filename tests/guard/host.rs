@@ -130,6 +130,7 @@ impl Host {
             port: 21000,
             lease: None,
             interactive: false,
+            background: false,
         }
     }
 

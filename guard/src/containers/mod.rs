@@ -1,0 +1,14 @@
+//! A proxy for the API of Docker and Podman.
+//!
+//! An engine runs outside the task, where the workspace's path is the real tree. So each of its
+//! sockets leads here instead, and a request that names a path gets the one that the task means.
+
+mod endpoints;
+mod engine;
+mod forward;
+mod listen;
+mod requests;
+mod sources;
+
+pub use endpoints::remote_engine;
+pub(crate) use listen::EngineProxy;

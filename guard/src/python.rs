@@ -1,0 +1,87 @@
+//! Python environments that belong to the workspace and lie outside it.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::places::{self, expand_home, variable};
+use crate::sandbox::Sandbox;
+use crate::substitutes::Substitutes;
+
+/// Whether a task in this workspace may install into an environment that is not part of its view.
+/// Such an install lasts only as long as that view's scratch directory.
+pub fn has_outside_environment(workspace: &Path) -> bool {
+    let is_outside = |path: &PathBuf| !places::resolved(path).starts_with(workspace);
+    let has_manifest = MANIFESTS.iter().any(|it| workspace.join(it).exists());
+    let in_use = |(tool, root): &(&str, PathBuf)| {
+        has_manifest && (root.exists() || places::program(tool).is_some())
+    };
+    let managed = roots(workspace).into_iter().filter(in_use).map(|(_, root)| root);
+    active().into_iter().chain(managed).any(|it| is_outside(&it))
+}
+
+const MANIFESTS: [&str; 3] = ["pyproject.toml", "Pipfile", "hatch.toml"];
+
+/// The environments that the user has activated. Conda's base is the machine's, not a project's.
+pub(crate) fn active() -> Vec<PathBuf> {
+    let is_named = env::var_os("CONDA_DEFAULT_ENV").is_some_and(|name| name != "base");
+    let conda = variable("CONDA_PREFIX").filter(|_| is_named);
+    variable("VIRTUAL_ENV").into_iter().chain(conda).collect()
+}
+
+/// The whole directory of a tool's environments is taken, so one that a task makes is its own too.
+pub(crate) fn copy_on_write(sandbox: &Sandbox, substitutes: &mut Substitutes) {
+    let project = sandbox.cwd_in_view();
+    let has_manifest = || MANIFESTS.iter().any(|it| project.join(it).exists());
+    for (tool, root) in roots(&project) {
+        let is_missing = root.is_absolute() && !root.exists() && !sandbox.overlaps(&root);
+        if is_missing && places::program(tool).is_some() && has_manifest() {
+            // Where it cannot be made, the tool cannot make it either.
+            let _ = fs::create_dir_all(&root);
+        }
+        substitutes.copy_on_write(sandbox, &root, None);
+    }
+    active().iter().for_each(|it| substitutes.copy_on_write(sandbox, it, None));
+}
+
+/// Each tool, and where it keeps its environments.
+fn roots(project: &Path) -> [(&'static str, PathBuf); 4] {
+    let (config, data) = (places::config_home(), places::data_home());
+    let poetry_home = variable("POETRY_CONFIG_DIR").unwrap_or_else(|| config.join("pypoetry"));
+    let poetry =
+        ToolSettings::read(&[project.join("poetry.toml"), poetry_home.join("config.toml")]);
+    let poetry_cache = variable("POETRY_CACHE_DIR").or_else(|| poetry.path(&["cache-dir"]));
+    let poetry_cache = poetry_cache.unwrap_or_else(|| places::cache_home().join("pypoetry"));
+    let poetry =
+        variable("POETRY_VIRTUALENVS_PATH").or_else(|| poetry.path(&["virtualenvs", "path"]));
+    let poetry = poetry.unwrap_or_else(|| "{cache-dir}/virtualenvs".into());
+    let poetry = places::rebase(&poetry, "{cache-dir}".as_ref(), &poetry_cache).unwrap_or(poetry);
+
+    let pipenv = env::var("WORKON_HOME").map(|it| expand_home(&it));
+    let hatch = variable("HATCH_CONFIG").unwrap_or_else(|| config.join("hatch/config.toml"));
+    let hatch = ToolSettings::read(&[hatch]);
+    let hatch_data = variable("HATCH_DATA_DIR").or_else(|| hatch.path(&["dirs", "data"]));
+    let hatch_default = hatch_data.unwrap_or_else(|| data.join("hatch")).join("env");
+    let pdm = ToolSettings::read(&[project.join("pdm.toml"), config.join("pdm/config.toml")]);
+    [
+        ("poetry", poetry),
+        ("pipenv", pipenv.unwrap_or_else(|_| data.join("virtualenvs"))),
+        ("hatch", hatch.path(&["dirs", "env", "virtual"]).unwrap_or(hatch_default)),
+        ("pdm", pdm.path(&["venv", "location"]).unwrap_or_else(|| data.join("pdm/venvs"))),
+    ]
+}
+
+/// A tool's TOML files, the one that wins first.
+struct ToolSettings(Vec<toml::Value>);
+
+impl ToolSettings {
+    fn read(files: &[PathBuf]) -> Self {
+        let parse = |file| fs::read_to_string(file).ok()?.parse().ok().map(toml::Value::Table);
+        Self(files.iter().filter_map(parse).collect())
+    }
+
+    fn path(&self, keys: &[&str]) -> Option<PathBuf> {
+        let values =
+            self.0.iter().filter_map(|top| keys.iter().try_fold(top, |it, key| it.get(key)));
+        values.filter_map(toml::Value::as_str).next().map(expand_home)
+    }
+}
