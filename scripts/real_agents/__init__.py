@@ -1,0 +1,1 @@
+"""Runs the real coding agents against a mock model."""
