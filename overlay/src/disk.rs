@@ -8,8 +8,12 @@ use std::time::Duration;
 
 use crate::{Context, Result};
 
+/// None, for a directory that has not been made yet.
 pub(crate) fn entries(dir: &Path) -> Result<Vec<DirEntry>> {
-    Ok(fs::read_dir(dir).at("list", dir)?.flatten().collect())
+    match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => Ok(entries.at("list", dir)?.flatten().collect()),
+    }
 }
 
 pub(crate) fn is_older(path: &Path, age: Duration) -> bool {
@@ -35,6 +39,9 @@ pub fn remove_tree(dir: &Path) -> Result<()> {
     }
     match fs::remove_dir_all(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotADirectory => {
+            fs::remove_file(dir).at("remove", dir)
+        }
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             make_writable(dir);
             fs::remove_dir_all(dir).at("remove", dir)

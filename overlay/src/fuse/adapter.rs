@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use fuser::{
     Errno, FallocateFlags, FileHandle, FileType, Forget, INodeNo, InitFlags, IoctlFlags,
     KernelConfig, LockOwner, Mode, Notifier, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate,
@@ -19,11 +18,12 @@ use fuser::{
     ReplyWrite, ReplyXattr, Request, SecurityContext, SetAttr, WriteFlags, XattrFlags,
 };
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 use super::burst::Burst;
 use super::convert::{self, attr};
 use super::reply::{FOREVER, GENERATION, Reply};
-use crate::layer::{Creation, Filesystem, Id, Inode, Outcome, Rename};
+use crate::layer::{AttributeChanges, Creation, Filesystem, FsResult, Inode, InodeId, Rename};
 
 /// This many files read in a row from one directory look like a scan.
 const SCAN: u32 = 4;
@@ -35,13 +35,15 @@ pub struct Connection {
 }
 
 pub struct Adapter {
-    filesystem: Mutex<Filesystem>,
+    filesystem: Arc<Mutex<Filesystem>>,
     connection: Arc<OnceLock<Connection>>,
     /// The directory of the last file read, and how many of its files were read in a row.
     reads: Mutex<(u64, u32)>,
+    /// The files that were read, which is also how a page of a mapping is filled.
+    paged_in: Mutex<FxHashSet<InodeId>>,
 }
 
-fn id(inode: INodeNo) -> Id {
+fn id(inode: INodeNo) -> InodeId {
     Filesystem::id_of(inode.0)
 }
 
@@ -50,16 +52,9 @@ fn creation<'a>(kind: u32, mode: Mode, owner: Owner) -> Creation<'a> {
     Creation { mode, uid: owner.uid, gid: owner.gid, ..Creation::default() }
 }
 
-/// Waits for the disk here, so that the courier need not.
-fn fault_in(data: &Bytes) {
-    for byte in data.iter().step_by(4096).chain(data.last()) {
-        std::hint::black_box(*byte);
-    }
-}
-
 impl Adapter {
-    pub fn new(filesystem: Filesystem, connection: Arc<OnceLock<Connection>>) -> Self {
-        Self { filesystem: Mutex::new(filesystem), connection, reads: Mutex::default() }
+    pub fn new(filesystem: Arc<Mutex<Filesystem>>, connection: Arc<OnceLock<Connection>>) -> Self {
+        Self { filesystem, connection, reads: Mutex::default(), paged_in: Mutex::default() }
     }
 
     fn connection(&self) -> &Connection {
@@ -67,34 +62,33 @@ impl Adapter {
     }
 
     /// Does a request's work, which may fill in the reply, and sends that.
-    fn answer<T: Send + 'static, R: Reply<T>>(
+    fn answer<T, R: Reply<T>>(
         &self,
-        request: &Request,
         mut reply: R,
-        work: impl FnOnce(&mut Filesystem, &mut R) -> Outcome<T>,
+        work: impl FnOnce(&mut Filesystem, &mut R) -> FsResult<T>,
     ) {
-        let mut burst = self.connection().burst.lock();
-        burst.begin(request.pid());
+        self.connection().burst.lock().begin();
         let outcome = work(&mut self.filesystem.lock(), &mut reply);
-        burst.reply(move || reply.send(outcome));
+        // A missing name or attribute is no news, but a failing disk is.
+        if let Err(error) = &outcome
+            && error.raw_os_error().is_none_or(|errno| errno == libc::EIO)
+        {
+            tracing::warn!("a request failed: {error}");
+        }
+        reply.send(outcome);
     }
 
     fn linger(&self) {
         self.connection().burst.lock().linger();
     }
 
-    fn serve<T: Send + 'static>(
-        &self,
-        request: &Request,
-        reply: impl Reply<T>,
-        work: impl FnOnce(&mut Filesystem) -> Outcome<T>,
-    ) {
-        self.answer(request, reply, |filesystem, _| work(filesystem));
+    fn serve<T>(&self, reply: impl Reply<T>, work: impl FnOnce(&mut Filesystem) -> FsResult<T>) {
+        self.answer(reply, |filesystem, _| work(filesystem));
         self.linger();
     }
 
-    fn make(&self, request: &Request, at: (INodeNo, &OsStr), new: Creation, reply: ReplyEntry) {
-        self.serve(request, reply, |it| it.create(id(at.0), Some(at.1.as_bytes()), new).map(Some));
+    fn make(&self, at: (INodeNo, &OsStr), new: Creation, reply: ReplyEntry) {
+        self.serve(reply, |it| it.create(id(at.0), Some(at.1.as_bytes()), new).map(Some));
     }
 
     fn forget_listing(&self, dir: u64) {
@@ -109,6 +103,26 @@ impl Adapter {
         if reads.1 == SCAN {
             self.forget_listing(dir);
         }
+    }
+
+    /// Stores to a mapping reach the server late, and would overwrite an mtime that was set after
+    /// them. Dropping the file's pages makes the kernel send them now, which needs this thread free.
+    fn change_after_mapped_writes(
+        &self,
+        inode: INodeNo,
+        changes: AttributeChanges,
+        reply: ReplyAttr,
+    ) {
+        let (filesystem, notifier) = (self.filesystem.clone(), self.connection().notifier.clone());
+        let _ = std::thread::Builder::new().spawn(move || {
+            let _ = notifier.inval_inode(inode, 0, 0);
+            reply.send(filesystem.lock().change(id(inode), changes));
+        });
+    }
+
+    fn forget_inode(&self, inode: INodeNo, lookups: u64) {
+        self.paged_in.lock().remove(&id(inode));
+        self.filesystem.lock().forget(id(inode), lookups);
     }
 
     /// A flush can take long, and other requests need not wait for it.
@@ -136,60 +150,64 @@ impl fuser::Filesystem for Adapter {
         })
     }
 
-    fn lookup(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.serve(request, reply, |it| it.lookup(id(dir), name.as_bytes()));
+    fn lookup(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve(reply, |it| it.lookup(id(dir), name.as_bytes()));
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
-        self.filesystem.lock().forget(id(inode), lookups);
+        self.forget_inode(inode, lookups);
         self.linger();
     }
 
     fn batch_forget(&self, _: &Request, inodes: &[Forget]) {
         for inode in inodes {
-            self.filesystem.lock().forget(id(inode.ino()), inode.nlookup());
+            self.forget_inode(inode.ino(), inode.nlookup());
         }
         self.linger();
     }
 
-    fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.serve(request, reply, |it| it.inode(id(inode)));
+    fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.serve(reply, |it| it.inode(id(inode)));
     }
 
     fn setattr(
-        &self, request: &Request, inode: INodeNo, asked: SetAttr, _: Option<FileHandle>,
+        &self, _: &Request, inode: INodeNo, asked: SetAttr, _: Option<FileHandle>,
         drop_privileges: bool, reply: ReplyAttr,
     ) {
         let changes = convert::changes(asked, drop_privileges);
-        self.serve(request, reply, |it| it.change(id(inode), changes));
+        // With a new size, the kernel holds writes back until the reply.
+        if changes.mtime.is_some() && changes.size.is_none() && self.paged_in.lock().contains(&id(inode)) {
+            return self.change_after_mapped_writes(inode, changes, reply);
+        }
+        self.serve(reply, |it| it.change(id(inode), changes));
     }
 
-    fn readlink(&self, request: &Request, inode: INodeNo, reply: ReplyData) {
-        self.serve(request, reply, |it| it.read(id(inode), 0, u64::MAX).inspect(fault_in));
+    fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
+        self.serve(reply, |it| it.read(id(inode), 0, u64::MAX));
     }
 
     fn mknod(
-        &self, request: &Request, dir: INodeNo, name: &OsStr, kind: FileType, mode: Mode, _: Mode,
+        &self, _: &Request, dir: INodeNo, name: &OsStr, kind: FileType, mode: Mode, _: Mode,
         rdev: u32, owner: Owner, _: &[SecurityContext], reply: ReplyEntry,
     ) {
         let new = Creation { rdev, ..creation(convert::type_bits(kind), mode, owner) };
-        self.make(request, (dir, name), new, reply);
+        self.make((dir, name), new, reply);
     }
 
     fn mkdir(
-        &self, request: &Request, dir: INodeNo, name: &OsStr, mode: Mode, _: Mode, owner: Owner,
+        &self, _: &Request, dir: INodeNo, name: &OsStr, mode: Mode, _: Mode, owner: Owner,
         _: &[SecurityContext], reply: ReplyEntry,
     ) {
-        self.make(request, (dir, name), creation(libc::S_IFDIR, mode, owner), reply);
+        self.make((dir, name), creation(libc::S_IFDIR, mode, owner), reply);
     }
 
     fn symlink(
-        &self, request: &Request, dir: INodeNo, name: &OsStr, target: &Path, owner: Owner,
+        &self, _: &Request, dir: INodeNo, name: &OsStr, target: &Path, owner: Owner,
         _: &[SecurityContext], reply: ReplyEntry,
     ) {
         let new = creation(libc::S_IFLNK | 0o777, Mode::empty(), owner);
         let content = target.as_os_str().as_bytes();
-        self.make(request, (dir, name), Creation { content, ..new }, reply);
+        self.make((dir, name), Creation { content, ..new }, reply);
     }
 
     /// Refused, so that the kernel sends MKNOD, which no RELEASE follows.
@@ -201,10 +219,10 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn tmpfile(
-        &self, request: &Request, dir: INodeNo, mode: Mode, _: Mode, _: OpenFlags, _: bool,
+        &self, _: &Request, dir: INodeNo, mode: Mode, _: Mode, _: OpenFlags, _: bool,
         owner: Owner, _: &[SecurityContext], reply: ReplyCreate,
     ) {
-        self.serve(request, reply, |it| {
+        self.serve(reply, |it| {
             let inode = it.create(id(dir), None, creation(libc::S_IFREG, mode, owner))?;
             // The kernel takes one link off as it makes the file a temporary one.
             Ok(Inode { nlink: 1, ..inode })
@@ -212,13 +230,13 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn link(
-        &self, request: &Request, inode: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry,
+        &self, _: &Request, inode: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry,
     ) {
-        self.serve(request, reply, |it| it.link(id(inode), id(dir), name.as_bytes()).map(Some));
+        self.serve(reply, |it| it.link(id(inode), id(dir), name.as_bytes()).map(Some));
     }
 
-    fn unlink(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.serve(request, reply, |it| it.remove(id(dir), name.as_bytes()));
+    fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.serve(reply, |it| it.remove(id(dir), name.as_bytes()));
     }
 
     fn rmdir(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -226,7 +244,7 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn rename(
-        &self, request: &Request, dir: INodeNo, name: &OsStr, new_dir: INodeNo, new_name: &OsStr,
+        &self, _: &Request, dir: INodeNo, name: &OsStr, new_dir: INodeNo, new_name: &OsStr,
         flags: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
         let how = match flags.bits() {
@@ -236,7 +254,7 @@ impl fuser::Filesystem for Adapter {
             _ => return reply.error(Errno::EINVAL),
         };
         let (from, to) = ((id(dir), name.as_bytes()), (id(new_dir), new_name.as_bytes()));
-        self.serve(request, reply, |it| it.rename(from, to, how));
+        self.serve(reply, |it| it.rename(from, to, how));
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -248,12 +266,11 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn read(
-        &self, request: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u32,
+        &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, length: u32,
         _: OpenFlags, _: Option<LockOwner>, reply: ReplyData,
     ) {
-        self.answer(request, reply, |it, _| {
-            it.read(id(inode), offset, length.into()).inspect(fault_in)
-        });
+        self.answer(reply, |it, _| it.read(id(inode), offset, length.into()));
+        self.paged_in.lock().insert(id(inode));
         // Only after the reply: the reader may hold a page of the listing.
         if let (0, Some(dir)) = (offset, self.filesystem.lock().pinned_parent(id(inode))) {
             self.note_read(dir);
@@ -262,10 +279,10 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn write(
-        &self, request: &Request, inode: INodeNo, _: FileHandle, offset: u64, data: &[u8],
+        &self, _: &Request, inode: INodeNo, _: FileHandle, offset: u64, data: &[u8],
         flags: WriteFlags, _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        self.answer(request, reply, |it, _| {
+        self.answer(reply, |it, _| {
             it.prepare_edit(id(inode), flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID))?;
             it.write(id(inode), offset, data).map(|()| data.len() as u32)
         });
@@ -279,7 +296,7 @@ impl fuser::Filesystem for Adapter {
     ) {
         let zero = mode.bits() & (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE) != 0;
         let grow = mode.bits() & libc::FALLOC_FL_KEEP_SIZE == 0;
-        self.serve(request, reply, |it| {
+        self.serve(reply, |it| {
             // Unlike WRITE, this request has no flag for a caller who may not keep set-user-id.
             it.prepare_edit(id(inode), request.uid() != Some(0))?;
             it.allocate(id(inode), offset, length, zero, grow)
@@ -295,10 +312,10 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn readdirplus(
-        &self, request: &Request, dir: INodeNo, _: FileHandle, cookie: u64,
+        &self, _: &Request, dir: INodeNo, _: FileHandle, cookie: u64,
         reply: ReplyDirectoryPlus,
     ) {
-        self.answer(request, reply, |it, reply| {
+        self.answer(reply, |it, reply| {
             let mut at_end = true;
             it.list(id(dir), cookie, |cookie, name, inode| {
                 at_end = false;
@@ -316,10 +333,10 @@ impl fuser::Filesystem for Adapter {
 
     /// The kernel asks every time, and Python does for each file that it opens.
     fn ioctl(
-        &self, request: &Request, _: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32,
+        &self, _: &Request, _: INodeNo, _: FileHandle, _: IoctlFlags, _: u32, _: &[u8], _: u32,
         reply: ReplyIoctl,
     ) {
-        self.serve(request, reply, |_| Err(rustix::io::Errno::NOTTY.into()));
+        self.serve(reply, |_| Err(rustix::io::Errno::NOTTY.into()));
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
@@ -333,27 +350,27 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn getxattr(
-        &self, request: &Request, inode: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr,
+        &self, _: &Request, inode: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr,
     ) {
-        self.serve(request, (reply, room), |it| it.xattr(id(inode), name.as_bytes()));
+        self.serve((reply, room), |it| it.xattr(id(inode), name.as_bytes()));
     }
 
     fn listxattr(&self, request: &Request, inode: INodeNo, room: u32, reply: ReplyXattr) {
         let is_root = request.uid() == Some(0);
-        self.serve(request, (reply, room), |it| Ok(it.xattr_names(id(inode), is_root)));
+        self.serve((reply, room), |it| Ok(it.xattr_names(id(inode), is_root)));
     }
 
     fn setxattr(
-        &self, request: &Request, inode: INodeNo, name: &OsStr, value: &[u8], flags: XattrFlags,
+        &self, _: &Request, inode: INodeNo, name: &OsStr, value: &[u8], flags: XattrFlags,
         _: u32, _: bool, reply: ReplyEmpty,
     ) {
         let (name, flags) = (name.as_bytes(), flags.bits() as u32);
         let flags = rustix::fs::XattrFlags::from_bits_truncate(flags);
-        self.serve(request, reply, |it| it.set_xattr(id(inode), name, Some(value), flags));
+        self.serve(reply, |it| it.set_xattr(id(inode), name, Some(value), flags));
     }
 
-    fn removexattr(&self, request: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+    fn removexattr(&self, _: &Request, inode: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let flags = rustix::fs::XattrFlags::empty();
-        self.serve(request, reply, |it| it.set_xattr(id(inode), name.as_bytes(), None, flags));
+        self.serve(reply, |it| it.set_xattr(id(inode), name.as_bytes(), None, flags));
     }
 }

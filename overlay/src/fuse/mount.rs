@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,14 +14,23 @@ use rustix::mount::UnmountFlags;
 use rustix::process::{Pid, PidfdFlags};
 use serde::{Deserialize, Serialize};
 
-use super::server::{ARGUMENT, READY};
+use super::point;
 use crate::layer::Layer;
 use crate::{Context, Error, Hash, Result, State};
 
+/// The first argument of a server.
+pub(super) const ARGUMENT: &str = "__serve";
+/// What a server says once it has mounted.
+pub(super) const READY: &str = "ready";
 /// How long a server may take to end once its view is unmounted.
 const PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 /// Enough for gigabytes of queued pages. Without a bound, a busy writer would hold a flush for ever.
 const FLUSH_ROUNDS: u32 = 1024;
+
+/// The directory of the servers' logs.
+pub fn logs(state: &State) -> PathBuf {
+    state.dir.join("logs")
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mount {
@@ -75,13 +85,28 @@ impl Mount {
         self.point.parent().unwrap_or(&self.point)
     }
 
-    /// Keeps two commands from mounting or unmounting at one place at once.
-    fn exclusively(&self) -> Result<File> {
-        File::open(self.home()).and_then(|file| file.lock().map(|()| file)).at("lock", self.home())
+    /// It is named for the view, and outlives it.
+    pub fn log(&self) -> PathBuf {
+        logs(&self.state)
+            .join(self.home().file_name().unwrap_or_default())
+            .with_added_extension("log")
+    }
+
+    /// Keeps two commands from mounting, unmounting or replacing a view at one place at once.
+    pub(crate) fn exclusively(&self) -> Result<File> {
+        loop {
+            let lock = File::open(self.home()).and_then(|file| file.lock().map(|()| file));
+            let lock = lock.at("lock", self.home())?;
+            // Another directory may have taken its place during the wait.
+            if lock.metadata()?.ino() == self.home().metadata().at("lock", self.home())?.ino() {
+                return Ok(lock);
+            }
+        }
     }
 
     /// Mounts the view unless it is mounted, replacing a dead mount. Returns its server.
-    pub fn ensure(&self) -> Result<Pid> {
+    /// `is_current` fails if another view has taken this one's place.
+    pub fn ensure(&self, is_current: impl FnOnce() -> Result<()>) -> Result<Pid> {
         if let Some(server) = self.server() {
             return Ok(server);
         }
@@ -89,6 +114,7 @@ impl Mount {
         if let Some(server) = self.server() {
             return Ok(server);
         }
+        is_current()?;
         if !self.server_ends() {
             return Err(Error::new(format!("{} is held elsewhere", self.point.display()))
                 .hint("end the container or namespace that still uses this view, then try again"));
@@ -96,7 +122,8 @@ impl Mount {
         while self.is_attached() {
             self.detach(true)?;
         }
-        fs::create_dir_all(&self.point).at("create", &self.point)?;
+        point::prepare(&self.point)?;
+        tracing::debug!(point = %self.point.display(), self.layer, "mounting");
         self.start(lock).at("mount", &self.point).map_err(|error| match error.hint {
             None => error.hint("`iop-agent doctor` says what this machine lacks"),
             Some(_) => error,
@@ -106,14 +133,16 @@ impl Mount {
     /// The server takes `lock` over until it has mounted. Otherwise, if this process were killed,
     /// it could mount over a view that the next command has made here.
     fn start(&self, lock: File) -> Result<Pid> {
-        let log = File::options().create(true).append(true).open(self.layer().dir.join("log"))?;
+        let _ = fs::create_dir(logs(&self.state));
+        // A full disk must not keep anyone from a view.
+        let log = File::options().create(true).append(true).open(self.log());
         let mut server = Command::new("/proc/self/exe")
             .arg0("iop-agent")
             .args([ARGUMENT, &serde_json::to_string(self)?])
             .current_dir("/")
             .stdin(lock)
             .stdout(Stdio::piped())
-            .stderr(log)
+            .stderr(log.map_or(Stdio::null(), Stdio::from))
             .spawn()?;
         let (pid, mut said) = (Pid::from_child(&server), String::new());
         let mut output = BufReader::new(server.stdout.take().expect("piped"));
@@ -128,7 +157,11 @@ impl Mount {
 
     /// Unmounts the view and waits for its server to end. A view in use is refused.
     pub fn unmount(&self) -> Result<()> {
-        let _lock = self.home().exists().then(|| self.exclusively()).transpose()?;
+        if self.home().exists() { self.unmount_under(&self.exclusively()?) } else { Ok(()) }
+    }
+
+    /// The same, for a caller that holds [`Self::exclusively`].
+    pub(crate) fn unmount_under(&self, _lock: &File) -> Result<()> {
         let in_use = |error: Error| {
             Error::new(format!("the view is in use: {error}"))
                 .hint("leave the view in every shell and editor, and end what runs in it")
@@ -136,8 +169,7 @@ impl Mount {
         if self.is_attached() {
             self.detach(self.server().is_none()).map_err(in_use)?;
         }
-        // With the directory gone, nobody can take it for an empty view, or write into it.
-        release(&self.point)?;
+        point::release(&self.point)?;
         if !self.server_ends() {
             let point = self.point.display();
             return Err(in_use(Error::new(format!("another mount namespace still holds {point}"))));
@@ -169,18 +201,5 @@ impl Mount {
             let _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut ended, Some(&PATIENCE)));
         }
         self.layer().server().is_none()
-    }
-}
-
-/// Takes a view that was just unmounted out of every task's namespace, by removing its mount point.
-/// **Call this after each unmount, before waiting for the server to exit.**
-///
-/// A namespace starts with a copy of every mount, and an ordinary user cannot unmount those. The
-/// host's unmount reaches them only where mounts are shared, as under systemd and not in Docker.
-/// Removing the mount point detaches them everywhere.
-pub(super) fn release(mount_point: &Path) -> Result<()> {
-    match fs::remove_dir(mount_point) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        result => result.at("remove", mount_point),
     }
 }

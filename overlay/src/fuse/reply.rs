@@ -10,18 +10,18 @@ use fuser::{
 };
 
 use super::convert::{self, attr};
-use crate::layer::{Inode, Outcome};
+use crate::layer::{FsResult, Inode};
 
 pub const FOREVER: Duration = Duration::from_secs(1 << 30);
 pub const GENERATION: Generation = Generation(0);
 
 pub trait Reply<T>: Send + 'static {
-    fn send(self, outcome: Outcome<T>);
+    fn send(self, outcome: FsResult<T>);
 }
 
 /// `None` says that the name does not exist.
 impl Reply<Option<Inode>> for ReplyEntry {
-    fn send(self, outcome: Outcome<Option<Inode>>) {
+    fn send(self, outcome: FsResult<Option<Inode>>) {
         match outcome {
             Ok(Some(inode)) if inode.is_report() => {
                 self.entry_with_ttls(&FOREVER, &Duration::ZERO, &attr(&inode), GENERATION);
@@ -34,7 +34,7 @@ impl Reply<Option<Inode>> for ReplyEntry {
 }
 
 impl Reply<Inode> for ReplyCreate {
-    fn send(self, outcome: Outcome<Inode>) {
+    fn send(self, outcome: FsResult<Inode>) {
         let flags = FopenFlags::FOPEN_KEEP_CACHE;
         match outcome {
             Ok(inode) => self.created(&FOREVER, &attr(&inode), GENERATION, FileHandle(0), flags),
@@ -44,7 +44,7 @@ impl Reply<Inode> for ReplyCreate {
 }
 
 impl Reply<Inode> for ReplyAttr {
-    fn send(self, outcome: Outcome<Inode>) {
+    fn send(self, outcome: FsResult<Inode>) {
         match outcome {
             Ok(inode) => self.attr(&FOREVER, &attr(&inode)),
             Err(error) => self.error(error.into()),
@@ -53,7 +53,7 @@ impl Reply<Inode> for ReplyAttr {
 }
 
 impl Reply<()> for ReplyEmpty {
-    fn send(self, outcome: Outcome<()>) {
+    fn send(self, outcome: FsResult<()>) {
         match outcome {
             Ok(()) => self.ok(),
             Err(error) => self.error(error.into()),
@@ -62,7 +62,7 @@ impl Reply<()> for ReplyEmpty {
 }
 
 impl Reply<()> for ReplyDirectoryPlus {
-    fn send(self, outcome: Outcome<()>) {
+    fn send(self, outcome: FsResult<()>) {
         match outcome {
             Ok(()) => self.ok(),
             Err(error) => self.error(error.into()),
@@ -71,7 +71,7 @@ impl Reply<()> for ReplyDirectoryPlus {
 }
 
 impl Reply<Bytes> for ReplyData {
-    fn send(self, outcome: Outcome<Bytes>) {
+    fn send(self, outcome: FsResult<Bytes>) {
         match outcome {
             Ok(data) => self.data(&data),
             Err(error) => self.error(error.into()),
@@ -80,7 +80,7 @@ impl Reply<Bytes> for ReplyData {
 }
 
 impl Reply<u32> for ReplyWrite {
-    fn send(self, outcome: Outcome<u32>) {
+    fn send(self, outcome: FsResult<u32>) {
         match outcome {
             Ok(length) => self.written(length),
             Err(error) => self.error(error.into()),
@@ -89,14 +89,14 @@ impl Reply<u32> for ReplyWrite {
 }
 
 impl Reply<Infallible> for ReplyIoctl {
-    fn send(self, Err(error): Outcome<Infallible>) {
+    fn send(self, Err(error): FsResult<Infallible>) {
         self.error(error.into());
     }
 }
 
 /// With the room that the caller has. 0 asks for the size.
 impl Reply<Vec<u8>> for (ReplyXattr, u32) {
-    fn send(self, outcome: Outcome<Vec<u8>>) {
+    fn send(self, outcome: FsResult<Vec<u8>>) {
         let (reply, room) = self;
         match outcome {
             Ok(value) if room == 0 => reply.size(value.len() as u32),

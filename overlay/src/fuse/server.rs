@@ -8,15 +8,14 @@ use fuser::{Config, MountOption, Session, SessionACL};
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tracing::level_filters::LevelFilter;
 
-use super::Mount;
 use super::adapter::{Adapter, Connection};
 use super::burst::Burst;
+use super::mount::{ARGUMENT, Mount, READY};
+use super::{control, point};
 use crate::layer::Filesystem;
-use crate::{Context, Result, Snapshot, sys};
-
-pub(super) const ARGUMENT: &str = "__serve";
-pub(super) const READY: &str = "ready";
+use crate::{Context, Result, sys};
 
 /// Taken for good by whichever ends the process: the end of the session, or a signal.
 static ENDING: Mutex<()> = Mutex::new(());
@@ -30,9 +29,9 @@ pub fn helper() {
     let mount = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes());
     let served = mount.map_err(Into::into).and_then(|mount| serve(&mount));
     if let Err(error) = &served {
-        // The first is for a command that waits for the mount; the second is the layer's log.
+        // For a command that waits for the mount.
         let _ = writeln!(std::io::stdout(), "{error}");
-        let _ = writeln!(std::io::stderr(), "{error}");
+        tracing::error!("{error}");
     }
     std::process::exit(served.is_err().into());
 }
@@ -44,12 +43,19 @@ fn serve(mount: &Mount) -> Result<()> {
     unsafe {
         sys::close_inherited()
     };
+    // Standard error is the view's log.
+    let _ = iop_base::log::start(LevelFilter::INFO);
+    let (pid, version) = (std::process::id(), env!("CARGO_PKG_VERSION"));
+    tracing::info!(pid, version, layer = mount.layer, snapshot = %mount.snapshot, "starting");
     rustix::process::setsid()?;
     sys::unblock_signals()?;
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let _lock = mount.layer().lock()?;
-    let filesystem =
-        Filesystem::open(Snapshot::open(&mount.state, mount.snapshot)?, mount.layer())?;
+    let filesystem = Filesystem::open(&mount.state, mount.snapshot, mount.layer())?;
+    let filesystem = Arc::new(Mutex::new(filesystem));
+    if let Err(error) = control::listen(&mount.layer(), filesystem.clone()) {
+        tracing::warn!("no socket, so the view can be sealed only while it is idle: {error}");
+    }
 
     let mut config = Config::default();
     config.acl = if mount.allow_other { SessionACL::All } else { SessionACL::Owner };
@@ -61,7 +67,11 @@ fn serve(mount: &Mount) -> Result<()> {
     ];
     let connection = Arc::new(OnceLock::new());
     let adapter = Adapter::new(filesystem, connection.clone());
+    let covered = std::fs::File::open(&mount.point)?;
     let session = Session::new(adapter, &mount.point, &config).context(|| "/dev/fuse")?;
+    point::close(&covered);
+    drop(covered);
+    tracing::info!(point = %mount.point.display(), "mounted");
     let burst = Mutex::new(Burst::new(session.as_fd().try_clone_to_owned()?));
     let _ = connection.set(Connection { notifier: session.notifier(), burst });
     let mount = mount.clone();
@@ -71,16 +81,18 @@ fn serve(mount: &Mount) -> Result<()> {
     let _ = writeln!(std::io::stdout(), "{READY}");
     let served = session.run();
     std::mem::forget(ENDING.lock());
+    tracing::info!("unmounted");
     Ok(served?)
 }
 
 /// Leaves neither a dead mount nor an empty directory. All that was answered is in the journal.
 fn end_on(mut signals: Signals, mount: &Mount) {
-    signals.forever().next();
+    let signal = signals.forever().next();
     let _ending = ENDING.lock();
-    let ended = mount.detach(true).and_then(|()| super::mount::release(&mount.point));
+    tracing::info!(signal, "ending on a signal");
+    let ended = mount.detach(true).and_then(|()| point::release(&mount.point));
     if let Err(error) = &ended {
-        let _ = writeln!(std::io::stderr(), "{error}");
+        tracing::error!("{error}");
     }
     std::process::exit(ended.is_err().into());
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use super::Sweep;
+use super::sweep::Sweep;
 use crate::fuse::Mount;
 use crate::view::{RECORD, View};
 use crate::{Context, Hash, Result, State};

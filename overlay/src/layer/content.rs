@@ -1,13 +1,15 @@
 //! Which bytes of a file were written, and where they are. A write costs its own size, however
 //! large the pinned file is.
 
-use super::record::Place;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+use super::record::ExtentPlace;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Extent {
     pub start: u64,
     pub end: u64,
-    pub place: Place,
+    pub place: ExtentPlace,
 }
 
 impl Extent {
@@ -15,15 +17,18 @@ impl Extent {
     fn clip(self, start: u64, end: u64) -> Self {
         let (start, end) = (start.max(self.start), end.min(self.end));
         let place = match self.place {
-            Place::Journal(position) => Place::Journal(position + start - self.start),
+            ExtentPlace::Journal(position) => ExtentPlace::Journal(position + start - self.start),
+            ExtentPlace::Stored { pack, offset } => {
+                ExtentPlace::Stored { pack, offset: offset + start - self.start }
+            }
             place => place,
         };
         Self { start, end, place }
     }
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Content {
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct FileContent {
     pub size: u64,
     /// How much of the pinned content shows between the extents. Beyond it are zeros.
     pub pinned: u64,
@@ -35,7 +40,7 @@ pub struct Content {
     pub own: bool,
 }
 
-impl Content {
+impl FileContent {
     fn overlapping(&self, start: u64, end: u64) -> std::ops::Range<usize> {
         let first = self.extents.partition_point(|extent| extent.end <= start);
         first..self.extents.partition_point(|extent| extent.start < end).max(first)
@@ -47,15 +52,15 @@ impl Content {
 
     pub fn write(&mut self, mut new: Extent) {
         match new.place {
-            Place::Journal(_) => self.journalled += new.end - new.start,
-            Place::Own => self.own = true,
-            Place::Zeros => {}
+            ExtentPlace::Journal(_) => self.journalled += new.end - new.start,
+            ExtentPlace::Own => self.own = true,
+            ExtentPlace::Zeros | ExtentPlace::Stored { .. } => {}
         }
         self.size = self.size.max(new.end);
-        if new.place == Place::Own {
+        if new.place == ExtentPlace::Own {
             let (start, end) = (new.start.saturating_sub(1), new.end + 1);
             for neighbour in &self.extents[self.overlapping(start, end)] {
-                if neighbour.place == Place::Own {
+                if neighbour.place == ExtentPlace::Own {
                     (new.start, new.end) =
                         (new.start.min(neighbour.start), new.end.max(neighbour.end));
                 }

@@ -1,41 +1,40 @@
-//! The filesystem of one view: opening it, attributes, and the life of inodes.
+//! The filesystem of one view: opening it, recording changes, and the life of inodes.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use rustix::fs::XattrFlags;
 use rustix::io::Errno;
 
-use super::Layer;
-use super::data::OwnFiles;
-use super::journal::{Journal, Reserve};
-use super::record::{Attributes, Id, Record};
-use super::tree::Tree;
-use crate::stat::{self, Time};
-use crate::{Context, Result, Snapshot};
+use super::checkpoint::Checkpoint;
+use super::compact::Compactor;
+use super::directory::Layer;
+use super::journal::{JournalHeader, LayerJournal, Reserve};
+use super::own::OwnFiles;
+use super::record::{InodeAttributes, InodeId, JournalRecord};
+use super::tree::LayerTree;
+use crate::stat::Time;
+use crate::{Context, Error, Hash, Result, Snapshot, State};
 
-pub type Outcome<T> = io::Result<T>;
+pub type FsResult<T> = io::Result<T>;
 
 /// Ids from here on are reports: files that are made when looked up, and never stored.
-pub(super) const REPORTS: Id = 1 << 31;
+pub(super) const REPORTS: InodeId = 1 << 31;
 
 pub struct Filesystem {
+    pub(super) state: State,
     pub(super) layer: Layer,
-    pub(super) tree: Tree,
-    pub(super) journal: Journal,
+    pub(super) tree: LayerTree,
+    pub(super) journal: LayerJournal,
     pub(super) files: OwnFiles,
     /// How often the kernel has been told of each id, less what it has forgotten.
-    pub(super) lookups: FxHashMap<Id, u32>,
-    pub(super) reports: FxHashMap<Id, Vec<u8>>,
-    pub(super) next_report: Id,
+    pub(super) lookups: FxHashMap<InodeId, u32>,
+    pub(super) reports: FxHashMap<InodeId, Vec<u8>>,
+    pub(super) next_report: InodeId,
     /// Own files that no fsync has vouched for, and that can go without flushing the journal.
-    pub(super) unsynced: FxHashSet<Id>,
-    /// The journal length at which to look for garbage next.
-    pub(super) compact_at: u64,
-    /// The journal length at which the disk was last found full.
-    pub(super) full_at: u64,
+    pub(super) unsynced: FxHashSet<InodeId>,
+    pub(super) compactor: Compactor,
     /// Whether the names that lead to the journal have been flushed.
     pub(super) anchored: Arc<AtomicBool>,
 }
@@ -43,11 +42,11 @@ pub struct Filesystem {
 /// What `stat` shows.
 #[derive(Debug, Clone, Copy)]
 pub struct Inode {
-    pub id: Id,
+    pub id: InodeId,
     pub number: u64,
     pub size: u64,
     pub nlink: u32,
-    pub attributes: Attributes,
+    pub attributes: InodeAttributes,
 }
 
 impl Inode {
@@ -57,35 +56,44 @@ impl Inode {
     }
 }
 
-/// What `chmod`, `chown`, `truncate` and `utimensat` ask for.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Changes {
-    pub permissions: Option<u32>,
-    pub uid: Option<u32>,
-    pub gid: Option<u32>,
-    pub size: Option<u64>,
-    pub atime: Option<Time>,
-    pub mtime: Option<Time>,
-    /// Clear set-user-id, and set-group-id if the group may execute.
-    pub drop_privileges: bool,
-}
-
 impl Filesystem {
-    /// The caller holds the layer's lock.
-    pub fn open(snapshot: Snapshot, layer: Layer) -> Result<Self> {
-        let mut tree = Tree::new(snapshot);
+    /// Starts a layer that stands on `base`, which is of the same snapshot, and may take grafts
+    /// from `donor`.
+    pub(crate) fn start(
+        state: &State,
+        snapshot: Hash,
+        layer: Layer,
+        [base, donor]: [Option<&Checkpoint>; 2],
+    ) -> Result<Self> {
+        let header = JournalHeader::new(snapshot, base.map(|it| it.id), donor.map(|it| it.id));
+        LayerJournal::create(&layer.journal(), header).at("write", layer.journal())?;
+        Self::open(state, snapshot, layer)
+    }
+
+    /// The caller sees to it that nobody else has the layer open.
+    pub fn open(state: &State, snapshot: Hash, layer: Layer) -> Result<Self> {
         let path = layer.journal();
-        let journal = Journal::open(&path, tree.snapshot.id, |time, records, data| {
+        let Some(header) = JournalHeader::of(&path).at("read", &path)? else {
+            return Self::start(state, snapshot, layer, [None; 2]);
+        };
+        if header.snapshot != snapshot {
+            return Err(Error::new(format!("{} is of another snapshot", path.display())));
+        }
+        let [base, donor] = [header.base, header.donor]
+            .map(|id| id.map(|id| Checkpoint::open(state, id)).transpose());
+        let mut tree = LayerTree::new(Snapshot::open(state, snapshot)?, base?, donor?)?;
+        let journal = LayerJournal::open(&path, header, |time, records, data| {
             tree.apply(time, records, data);
         })
         .at("read", &path)?;
-        tree.nodes.retain(|_, node| node.attributes.links > 0);
+        let nameless = tree.nodes.iter().filter(|(_, node)| node.attributes.links == 0);
+        Vec::from_iter(nameless.map(|(id, _)| *id)).into_iter().for_each(|id| tree.release(id));
         let is_used = |id| tree.content(id).is_some_and(|it| it.own);
         let files = OwnFiles::open(&layer.dir, &journal.file, is_used).at("read", &layer.dir)?;
-        let _ = std::fs::remove_file(layer.dir.join(super::compact::UNFINISHED));
-        let (lookups, reports, unsynced, next_report, compact_at, full_at, anchored) =
-            Default::default();
+        let _ = std::fs::remove_file(layer.next_journal());
+        let (lookups, reports, unsynced, next_report, compactor, anchored) = Default::default();
         Ok(Self {
+            state: state.clone(),
             layer,
             tree,
             journal,
@@ -94,8 +102,7 @@ impl Filesystem {
             reports,
             next_report,
             unsynced,
-            compact_at,
-            full_at,
+            compactor,
             anchored,
         })
     }
@@ -106,11 +113,11 @@ impl Filesystem {
 
     /// An inode number is the id in its high half and, in its low half, the low half of the pinned
     /// file's number, which is what git's index compares.
-    pub fn id_of(number: u64) -> Id {
-        (number >> 32) as Id
+    pub fn id_of(number: u64) -> InodeId {
+        (number >> 32) as InodeId
     }
 
-    pub fn inode(&self, id: Id) -> Outcome<Inode> {
+    pub fn inode(&self, id: InodeId) -> FsResult<Inode> {
         let tree = &self.tree;
         let low = match id {
             0 => 1,
@@ -120,7 +127,7 @@ impl Filesystem {
         let number = u64::from(id) << 32 | u64::from(low);
         if !tree.exists(id) {
             let size = self.reports.get(&id).ok_or(Errno::STALE)?.len() as u64;
-            let attributes = Attributes { mode: libc::S_IFREG | 0o444, ..tree.attributes(0) };
+            let attributes = InodeAttributes { mode: libc::S_IFREG | 0o444, ..tree.attributes(0) };
             return Ok(Inode { id, number, size, nlink: 1, attributes });
         }
         let attributes = tree.attributes(id);
@@ -132,7 +139,7 @@ impl Filesystem {
     }
 
     /// The attributes of something that may be changed.
-    pub(super) fn writable(&self, id: Id) -> Outcome<Attributes> {
+    pub(super) fn writable(&self, id: InodeId) -> FsResult<InodeAttributes> {
         match self.tree.exists(id) {
             true => Ok(self.tree.attributes(id)),
             false if id >= REPORTS => Err(Errno::PERM.into()),
@@ -141,26 +148,35 @@ impl Filesystem {
     }
 
     /// Journals some records, then applies them. After an error nothing has changed.
-    pub(super) fn commit(&mut self, time: Time, records: &[Record], data: &[u8]) -> Outcome<()> {
+    pub(super) fn commit(
+        &mut self,
+        time: Time,
+        records: &[JournalRecord],
+        data: &[u8],
+    ) -> FsResult<()> {
         let frees = match records {
-            [Record::Name { to: None, .. }] => true,
-            [Record::Resize { id, size }, ..] => *size < self.tree.size(*id),
+            [JournalRecord::Name { to: None, .. }] => true,
+            [JournalRecord::Resize { id, size }, ..] => *size < self.tree.size(*id),
             _ => false,
         };
         let reserve = if frees { Reserve::Spend } else { Reserve::Keep };
         let position = self.with_room(|it| it.journal.append(time, records, data, reserve))?;
         self.tree.apply(time, records, position);
-        self.compact_if_worthwhile();
+        self.compactor.run_if_worthwhile(&self.layer, &mut self.tree, &mut self.journal);
         Ok(())
     }
 
     /// Tries a write again if the disk was full and the journal could give some of it back.
-    pub(super) fn with_room<T>(&mut self, write: impl Fn(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    pub(super) fn with_room<T>(&mut self, write: impl Fn(&mut Self) -> FsResult<T>) -> FsResult<T> {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         match write(self) {
             Err(error)
                 if matches!(error.kind(), StorageFull | QuotaExceeded)
-                    && self.compact_for_room() =>
+                    && self.compactor.run_for_room(
+                        &self.layer,
+                        &mut self.tree,
+                        &mut self.journal,
+                    ) =>
             {
                 write(self)
             }
@@ -169,14 +185,14 @@ impl Filesystem {
     }
 
     /// An inode for a reply that the kernel will count.
-    pub(super) fn remember(&mut self, id: Id) -> Outcome<Inode> {
+    pub(super) fn remember(&mut self, id: InodeId) -> FsResult<Inode> {
         let count = self.lookups.entry(id).or_default();
         *count = count.wrapping_add(1);
         self.inode(id)
     }
 
     /// The kernel tells of no close, so a file without names lives until it is forgotten.
-    pub fn forget(&mut self, id: Id, lookups: u64) {
+    pub fn forget(&mut self, id: InodeId, lookups: u64) {
         let Some(count) = self.lookups.get_mut(&id) else { return };
         *count = count.wrapping_sub(lookups as u32);
         if *count != 0 {
@@ -188,73 +204,19 @@ impl Filesystem {
             if self.tree.content(id).is_some_and(|content| content.own) {
                 self.shrink_own(id, None);
             }
-            self.tree.nodes.remove(&id);
+            self.tree.release(id);
         }
     }
 
-    pub fn change(&mut self, id: Id, changes: Changes) -> Outcome<Inode> {
-        let (old, now) = (self.writable(id)?, stat::now());
-        let mut mode = changes.permissions.map_or(old.mode, |bits| old.mode & libc::S_IFMT | bits);
-        if changes.drop_privileges && !old.is_dir() {
-            mode &= !libc::S_ISUID;
-            if mode & libc::S_IXGRP != 0 {
-                mode &= !libc::S_ISGID;
-            }
+    /// Frees an own file's space beyond `size`, or the whole file. Failing only wastes space.
+    pub(super) fn shrink_own(&mut self, id: InodeId, size: Option<u64>) {
+        // Synced bytes may go only once the record that outdates them would survive a power cut.
+        if !self.unsynced.contains(&id) && self.journal.file.sync_data().is_err() {
+            return;
         }
-        let attributes = Attributes {
-            mode,
-            uid: changes.uid.unwrap_or(old.uid),
-            gid: changes.gid.unwrap_or(old.gid),
-            atime: changes.atime.unwrap_or(old.atime),
-            mtime: changes.mtime.or(changes.size.and(Some(now))).unwrap_or(old.mtime),
-            ctime: now,
-            ..old
+        let _ = match size {
+            Some(size) => self.files.get(id).and_then(|file| file.set_len(size)),
+            None => self.files.remove(id).map(|()| _ = self.unsynced.remove(&id)),
         };
-        let node = Record::Node { id, attributes };
-        match changes.size {
-            Some(size) => self.resize(id, size, now, node)?,
-            None => self.commit(now, &[node], &[])?,
-        }
-        self.inode(id)
-    }
-
-    /// Before content changes: clears set-user-id and set-group-id, if the caller may not keep them.
-    pub fn prepare_edit(&mut self, id: Id, drop_privileges: bool) -> Outcome<()> {
-        if drop_privileges && self.writable(id)?.mode & (libc::S_ISUID | libc::S_ISGID) != 0 {
-            self.change(id, Changes { drop_privileges, ..Changes::default() })?;
-        }
-        Ok(())
-    }
-
-    pub fn xattr(&self, id: Id, name: &[u8]) -> Outcome<Vec<u8>> {
-        let value = self.tree.exists(id).then(|| self.tree.xattrs(id).remove(name));
-        Ok(value.flatten().ok_or(Errno::NODATA)?)
-    }
-
-    /// The names, each ending in NUL. Only root is told of `trusted.` ones.
-    pub fn xattr_names(&self, id: Id, is_root: bool) -> Vec<u8> {
-        let xattrs = if self.tree.exists(id) { self.tree.xattrs(id) } else { Default::default() };
-        let shown = xattrs.into_keys().filter(|name| is_root || !name.starts_with(b"trusted."));
-        shown.flat_map(|name| name.into_iter().chain([0])).collect()
-    }
-
-    /// `None` removes the attribute.
-    pub fn set_xattr(
-        &mut self,
-        id: Id,
-        name: &[u8],
-        value: Option<&[u8]>,
-        flags: XattrFlags,
-    ) -> Outcome<()> {
-        self.writable(id)?;
-        // An ACL would be stored but not obeyed. Refused, tools fall back to chmod.
-        if !["user.", "trusted.", "security."].iter().any(|it| name.starts_with(it.as_bytes())) {
-            return Err(Errno::OPNOTSUPP.into());
-        }
-        match self.xattr(id, name) {
-            Ok(_) if flags.contains(XattrFlags::CREATE) => Err(Errno::EXIST.into()),
-            Err(error) if flags.contains(XattrFlags::REPLACE) || value.is_none() => Err(error),
-            _ => self.commit(stat::now(), &[Record::Xattr { id, name, value }], &[]),
-        }
     }
 }

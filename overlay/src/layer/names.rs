@@ -2,8 +2,8 @@
 
 use rustix::io::Errno;
 
-use super::filesystem::{Filesystem, Inode, Outcome, REPORTS};
-use super::record::{Attributes, Id, Place, Record};
+use super::filesystem::{Filesystem, FsResult, Inode, REPORTS};
+use super::record::{ExtentPlace, InodeAttributes, InodeId, JournalRecord};
 use crate::stat;
 
 const NAME_LIMIT: usize = 255;
@@ -26,12 +26,12 @@ pub enum Rename {
     Exchange,
 }
 
-fn bind(dir: Id, name: &[u8], to: Option<Id>) -> Record<'_> {
-    Record::Name { dir, name, to, had_dir: false }
+fn bind(dir: InodeId, name: &[u8], to: Option<InodeId>) -> JournalRecord<'_> {
+    JournalRecord::Name { dir, name, to, had_dir: false }
 }
 
 impl Filesystem {
-    fn find(&self, dir: Id, name: &[u8]) -> Outcome<Option<Id>> {
+    fn find(&self, dir: InodeId, name: &[u8]) -> FsResult<Option<InodeId>> {
         match name.len() {
             ..=NAME_LIMIT if self.tree.exists(dir) => Ok(self.tree.lookup(dir, name)),
             ..=NAME_LIMIT => Err(Errno::STALE.into()),
@@ -39,15 +39,15 @@ impl Filesystem {
         }
     }
 
-    fn require_free(&self, dir: Id, name: &[u8]) -> Outcome<()> {
+    fn require_free(&self, dir: InodeId, name: &[u8]) -> FsResult<()> {
         self.find(dir, name)?.map_or(Ok(()), |_| Err(Errno::EXIST.into()))
     }
 
-    fn require_empty(&self, id: Id) -> Outcome<()> {
+    fn require_empty(&self, id: InodeId) -> FsResult<()> {
         self.tree.list(id, 0).next().map_or(Ok(()), |_| Err(Errno::NOTEMPTY.into()))
     }
 
-    pub fn lookup(&mut self, dir: Id, name: &[u8]) -> Outcome<Option<Inode>> {
+    pub fn lookup(&mut self, dir: InodeId, name: &[u8]) -> FsResult<Option<Inode>> {
         let found = self.find(dir, name)?.or_else(|| self.report(dir, name));
         found.map(|id| self.remember(id)).transpose()
     }
@@ -56,10 +56,10 @@ impl Filesystem {
     /// Every entry but `.` and `..` counts as looked up.
     pub fn list(
         &mut self,
-        dir: Id,
+        dir: InodeId,
         cookie: u64,
         mut add: impl FnMut(u64, &[u8], &Inode) -> bool,
-    ) -> Outcome<()> {
+    ) -> FsResult<()> {
         self.writable(dir)?;
         for (own, name, id) in [(1, ".", dir), (2, "..", self.tree.parent(dir))] {
             if cookie < own && add(own, name.as_bytes(), &self.inode(id)?) {
@@ -76,18 +76,18 @@ impl Filesystem {
         Ok(())
     }
 
-    pub fn has_lost_names(&self, dir: Id) -> bool {
+    pub fn has_lost_names(&self, dir: InodeId) -> bool {
         self.tree.dir(dir).is_some_and(|dir| dir.slots.values().any(|slot| slot.to.is_none()))
     }
 
     /// The inode number of the directory that a file was pinned in.
-    pub fn pinned_parent(&self, id: Id) -> Option<u64> {
+    pub fn pinned_parent(&self, id: InodeId) -> Option<u64> {
         let parent = (id < self.tree.pinned).then(|| self.tree.snapshot.entry(id).parent)?;
         self.inode(parent).ok().map(|inode| inode.number)
     }
 
     /// With no `name`, the file starts unlinked, as for `O_TMPFILE`.
-    pub fn create(&mut self, dir: Id, name: Option<&[u8]>, new: Creation) -> Outcome<Inode> {
+    pub fn create(&mut self, dir: InodeId, name: Option<&[u8]>, new: Creation) -> FsResult<Inode> {
         name.map(|name| self.require_free(dir, name)).transpose()?;
         let (parent, id, now) = (self.writable(dir)?, self.tree.next, stat::now());
         if id >= REPORTS {
@@ -95,21 +95,26 @@ impl Filesystem {
         }
         let Creation { mode, uid, gid, rdev, content } = new;
         let mut attributes =
-            Attributes { mode, uid, gid, rdev, links: 0, atime: now, mtime: now, ctime: now };
+            InodeAttributes { mode, uid, gid, rdev, links: 0, atime: now, mtime: now, ctime: now };
         if parent.mode & libc::S_ISGID != 0 {
             attributes.gid = parent.gid;
             attributes.mode |= if attributes.is_dir() { libc::S_ISGID } else { 0 };
         }
-        let mut records = vec![Record::Node { id, attributes }];
+        let mut records = vec![JournalRecord::Node { id, attributes }];
         records.extend(name.map(|name| bind(dir, name, Some(id))));
         if let length @ 1.. = content.len() as u64 {
-            records.push(Record::Write { id, offset: 0, length, place: Place::Journal(0) });
+            records.push(JournalRecord::Write {
+                id,
+                offset: 0,
+                length,
+                place: ExtentPlace::Journal(0),
+            });
         }
         self.commit(now, &records, content)?;
         self.remember(id)
     }
 
-    pub fn link(&mut self, id: Id, dir: Id, name: &[u8]) -> Outcome<Inode> {
+    pub fn link(&mut self, id: InodeId, dir: InodeId, name: &[u8]) -> FsResult<Inode> {
         self.writable(id)?;
         self.require_free(dir, name)?;
         self.commit(stat::now(), &[bind(dir, name, Some(id))], &[])?;
@@ -117,12 +122,17 @@ impl Filesystem {
     }
 
     /// `unlink` and `rmdir`.
-    pub fn remove(&mut self, dir: Id, name: &[u8]) -> Outcome<()> {
+    pub fn remove(&mut self, dir: InodeId, name: &[u8]) -> FsResult<()> {
         self.require_empty(self.find(dir, name)?.ok_or(Errno::NOENT)?)?;
         self.commit(stat::now(), &[bind(dir, name, None)], &[])
     }
 
-    pub fn rename(&mut self, from: (Id, &[u8]), to: (Id, &[u8]), how: Rename) -> Outcome<()> {
+    pub fn rename(
+        &mut self,
+        from: (InodeId, &[u8]),
+        to: (InodeId, &[u8]),
+        how: Rename,
+    ) -> FsResult<()> {
         let moved = self.find(from.0, from.1)?.ok_or(Errno::NOENT)?;
         let left_behind = match (self.find(to.0, to.1)?, how) {
             (Some(_), Rename::NoReplace) => return Err(Errno::EXIST.into()),

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use bstr::{BString, ByteSlice};
 
 use super::filesystem::{Filesystem, REPORTS};
-use super::record::Id;
-use super::tree::{Body, Tree};
+use super::record::InodeId;
+use super::tree::LayerTree;
 use crate::path::{self, below, join};
 
 /// Every path below the directory that may differ, sorted, each ending in NUL.
@@ -21,7 +21,12 @@ pub const FSMONITOR_TOKEN: &str = "iop-agent";
 type Paths = BTreeMap<BString, bool>;
 
 impl Filesystem {
-    pub(super) fn report(&mut self, dir: Id, name: &[u8]) -> Option<Id> {
+    /// Every tree path that may differ from the snapshot, sorted.
+    pub fn touched(&self) -> Vec<BString> {
+        self.tree.touched().into_keys().collect()
+    }
+
+    pub(super) fn report(&mut self, dir: InodeId, name: &[u8]) -> Option<InodeId> {
         let for_git = name == FSMONITOR.as_bytes();
         if !for_git && name != TOUCHED.as_bytes() {
             return None;
@@ -47,9 +52,9 @@ impl Filesystem {
     }
 }
 
-impl Tree {
+impl LayerTree {
     /// Where a directory is now.
-    fn path_of(&self, dir: Id) -> Option<BString> {
+    fn path_of(&self, dir: InodeId) -> Option<BString> {
         if dir == 0 {
             return Some(BString::default());
         }
@@ -62,9 +67,10 @@ impl Tree {
     /// is now elsewhere is reached through the changed name that leads to it.
     fn touched(&self) -> Paths {
         let mut paths = Paths::new();
-        for (&id, node) in self.nodes.iter().filter(|(id, _)| **id < self.pinned) {
-            let Body::Dir(dir) = &node.body else {
-                let next = |link: &Id| Some(self.snapshot.entry(*link).next).filter(|it| *it != 0);
+        for id in self.changed(self.pinned) {
+            let Some(dir) = self.dir(id) else {
+                let next =
+                    |link: &InodeId| Some(self.snapshot.entry(*link).next).filter(|it| *it != 0);
                 for link in std::iter::successors(Some(id), next) {
                     paths.entry(self.snapshot.tree_path(link)).or_default();
                 }
@@ -88,7 +94,7 @@ impl Tree {
     }
 
     /// Whether no name on the way to a pinned directory was ever changed.
-    fn is_in_place(&self, mut id: Id) -> bool {
+    fn is_in_place(&self, mut id: InodeId) -> bool {
         while id != 0 {
             let entry = self.snapshot.entry(id);
             let name = self.snapshot.name(entry);
@@ -101,7 +107,7 @@ impl Tree {
     }
 
     /// Adds a path with all that is or was below it.
-    fn add_all(&self, path: BString, id: Option<Id>, had_dir: bool, paths: &mut Paths) {
+    fn add_all(&self, path: BString, id: Option<InodeId>, had_dir: bool, paths: &mut Paths) {
         let mut pending = vec![(path, id, had_dir)];
         while let Some((path, id, had_dir)) = pending.pop() {
             let dir = id.filter(|id| self.attributes(*id).is_dir());

@@ -1,13 +1,15 @@
 //! Writing into a view that nobody else uses yet: a candidate, or a synced view.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::View;
+use bstr::BString;
+
+use super::record::View;
 use crate::path::{self, as_path};
-use crate::{Contents, Context, Kind, Operation, Result, Snapshot};
+use crate::{ContentRef, Contents, Context, Kind, Operation, Result, Snapshot};
 
 /// Removes whatever is at a path.
 pub(crate) fn clear(path: &Path) -> io::Result<()> {
@@ -21,12 +23,18 @@ pub(crate) fn clear(path: &Path) -> io::Result<()> {
 impl View {
     /// Makes each name along a tree path a real directory, so that no write follows a symlink out.
     pub(crate) fn make_dirs(&self, tree_path: &[u8]) -> io::Result<PathBuf> {
-        let mut dir = self.root();
+        self.make_dirs_with(tree_path, |_| 0o777)
+    }
+
+    /// `mode` is asked about each tree path that has to be made.
+    fn make_dirs_with(&self, tree_path: &[u8], mode: impl Fn(&[u8]) -> u32) -> io::Result<PathBuf> {
+        let (mut dir, mut so_far) = (self.root(), BString::default());
         for name in path::names(tree_path) {
             dir.push(as_path(name));
+            so_far = path::join(&so_far, name);
             if !dir.symlink_metadata().is_ok_and(|it| it.is_dir()) {
                 clear(&dir)?;
-                fs::create_dir(&dir)?;
+                DirBuilder::new().mode(mode(&so_far)).create(&dir)?;
             }
         }
         Ok(dir)
@@ -62,8 +70,7 @@ impl View {
         }
         for (operation, new) in writes.into_iter().filter_map(|it| Some((it, it.new?))) {
             let tree_path = snapshot.scope().tree_path(&operation.at)?;
-            let content = from.content(new.hash)?;
-            self.write_file(&tree_path, new.kind, operation.permissions, &content)
+            self.write_file(&tree_path, operation, new.kind, &from.locate(new.hash)?)
                 .at("write", path::under(&self.root(), &tree_path))?;
         }
         Ok(())
@@ -72,22 +79,25 @@ impl View {
     fn write_file(
         &self,
         tree_path: &[u8],
+        operation: &Operation,
         kind: Kind,
-        bits: Option<u16>,
-        content: &[u8],
-    ) -> io::Result<()> {
+        content: &ContentRef,
+    ) -> Result<()> {
         let (dir, name) = path::split(tree_path);
-        let real = self.make_dirs(dir)?.join(as_path(name));
-        let before = real.symlink_metadata().ok().filter(|it| it.is_file());
+        let repository = tree_path.len() - operation.at.path.len();
+        let mode = |dir: &[u8]| {
+            dir.get(repository..).map_or(0o777, |it| operation.directory_permissions(it))
+        };
+        let real = self.make_dirs_with(dir, mode)?.join(as_path(name));
+        let replaced = real.symlink_metadata().ok().filter(|it| it.is_file());
         clear(&real)?;
         if kind == Kind::Symlink {
-            return symlink(as_path(content), &real);
+            return Ok(symlink(as_path(&content.bytes()?), &real)?);
         }
-        let bits =
-            before.map(|it| it.permissions().mode()).or(bits.map(u32::from)).unwrap_or(0o644);
-        let execute = if kind == Kind::Executable { 0o100 | (bits & 0o444) >> 2 } else { 0 };
+        let bits = operation.file_permissions(kind, replaced.map(|it| it.permissions().mode()));
+        let usual = if kind == Kind::Executable { 0o755 } else { 0o644 };
         let mut file = File::create_new(&real)?;
-        file.write_all(content)?;
-        file.set_permissions(Permissions::from_mode(bits & 0o666 | execute))
+        content.copy_to(&mut file)?;
+        Ok(file.set_permissions(Permissions::from_mode(bits.unwrap_or(usual)))?)
     }
 }

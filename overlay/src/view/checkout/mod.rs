@@ -7,17 +7,23 @@ mod write;
 
 use std::fs;
 
+use bstr::BString;
+
 pub(crate) use stamps::touched;
 pub(crate) use users::refuse_in_use;
-pub(crate) use worktree::{forget_worktree, is_linked, worktree_moved};
+pub(crate) use worktree::{
+    forget_worktree, is_linked, restore_worktrees, save_worktrees, worktree_moved,
+};
 
 use crate::pin::metadata;
 use crate::snapshot::Pinned;
 use crate::{Context, Error, Result, Snapshot, View, path};
 use stamps::Stamps;
+use write::read;
 
 /// Fills the empty directory `view.root()`. The directory `view.layer().dir` is free for notes.
-pub(crate) fn create(view: &View, snapshot: &Snapshot) -> Result<()> {
+/// The store may lack the content of the `shed` tree paths.
+pub(crate) fn create(view: &View, snapshot: &Snapshot, shed: &[BString]) -> Result<()> {
     let (root, repositories) = (view.root(), &snapshot.about.repositories);
     let (linked, private): (Vec<_>, Vec<_>) =
         repositories.iter().partition(|pinned| worktree::is_to_link(view, snapshot, pinned));
@@ -26,7 +32,8 @@ pub(crate) fn create(view: &View, snapshot: &Snapshot) -> Result<()> {
         return Err(Error::new(format!("{} keeps its refs in reftable format", real.display()))
             .hint("use `--isolation clone`, or run `git refs migrate --ref-format=files` there"));
     }
-    let skipped: Vec<_> = linked.iter().filter_map(|it| snapshot.find(&it.private(""))).collect();
+    let skipped = linked.iter().map(|it| it.private("")).chain(shed.iter().cloned());
+    let skipped: Vec<_> = skipped.filter_map(|it| snapshot.find(&it)).collect();
     let mut stamps = write::files(snapshot, &root, &skipped)?;
     for pinned in private {
         let config = read(snapshot, &pinned.private("config"))?;
@@ -53,10 +60,4 @@ pub(crate) fn create(view: &View, snapshot: &Snapshot) -> Result<()> {
 fn index(snapshot: &Snapshot, pinned: &Pinned, stamps: &Stamps) -> Result<Vec<u8>> {
     let stat = |path: &[u8]| stamps.get(snapshot.find(&path::join(&pinned.root, path))?);
     metadata::restat(&read(snapshot, &pinned.private("index"))?, pinned.ids(), stat)
-}
-
-/// The content at a tree path; none if there is no such file.
-fn read(snapshot: &Snapshot, tree_path: &[u8]) -> Result<bytes::Bytes> {
-    let entry = snapshot.find(tree_path).map(|index| snapshot.entry(index));
-    Ok(entry.map(|entry| snapshot.read(entry)).transpose()?.unwrap_or_default())
 }

@@ -76,7 +76,7 @@ impl Stamps {
 pub(crate) fn touched(view: &View, snapshot: &Snapshot) -> Result<Vec<BString>> {
     let (root, stamps) = (view.root(), Stamps::read(view, snapshot)?);
     let dir = open_dir(CWD, as_bytes(&root)).at("read", &root)?;
-    let walk = Walk { snapshot, root, stamps, touched: Mutex::default() };
+    let walk = StampWalk { snapshot, root, stamps, touched: Mutex::default() };
     walk.dir(&dir, Some(ROOT), b"")?;
     let mut touched = walk.touched.into_inner();
     touched.sort_unstable();
@@ -84,14 +84,14 @@ pub(crate) fn touched(view: &View, snapshot: &Snapshot) -> Result<Vec<BString>> 
     Ok(touched)
 }
 
-struct Walk<'a> {
+struct StampWalk<'a> {
     snapshot: &'a Snapshot,
     root: PathBuf,
     stamps: Stamps,
     touched: Mutex<Vec<BString>>,
 }
 
-impl Walk<'_> {
+impl StampWalk<'_> {
     fn dir(&self, dir: &OwnedFd, pinned: Option<Index>, prefix: &[u8]) -> Result<()> {
         let names = list(dir).at("list", path::under(&self.root, prefix))?;
         for child in pinned.into_iter().flat_map(|dir| self.snapshot.children(dir)) {

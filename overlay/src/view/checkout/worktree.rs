@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use super::read;
+use super::write::read;
 use crate::disk::remove_tree;
 use crate::git::{self, Notes};
 use crate::path::{self, as_bytes};
 use crate::snapshot::Pinned;
-use crate::view::Backing;
+use crate::view::record::{Backing, SealedWorktree};
 use crate::{Context, Result, Snapshot, View, durable};
 
 /// In the view's directory, so that it moves with it. The name carries the format.
@@ -21,7 +21,7 @@ const LINKS: &str = ".iop-worktrees-1";
 
 /// One linked worktree. It is recorded before anything is made in the real repository.
 #[derive(Serialize, Deserialize)]
-struct Link {
+struct LinkedWorktree {
     #[serde(with = "path::text")]
     root: BString,
     #[serde(with = "path::os_text")]
@@ -34,7 +34,7 @@ struct Link {
     branch: Option<String>,
 }
 
-fn links(view: &View) -> Result<Vec<Link>> {
+fn links(view: &View) -> Result<Vec<LinkedWorktree>> {
     let path = view.dir().join(LINKS);
     match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
@@ -42,7 +42,7 @@ fn links(view: &View) -> Result<Vec<Link>> {
     }
 }
 
-fn save(view: &View, links: &[Link]) -> Result<()> {
+fn save(view: &View, links: &[LinkedWorktree]) -> Result<()> {
     durable::write(&view.dir().join(LINKS), &serde_json::to_vec(links)?)
 }
 
@@ -73,7 +73,7 @@ pub(super) fn link(view: &View, snapshot: &Snapshot, pinned: &Pinned, index: &[u
     let mut links = links(view)?;
     let (passage, name) =
         (passage(view, links.len()), format!("iop-{}-{}", view.record.layer, links.len()));
-    let link = Link {
+    let link = LinkedWorktree {
         root: pinned.root.clone(),
         common_dir: pinned.common_dir.clone(),
         name: name.clone(),
@@ -123,7 +123,7 @@ fn add_object(path: &Path, content: &[u8]) -> Result<()> {
     durable::persist(file, path)
 }
 
-impl Link {
+impl LinkedWorktree {
     fn git_dir(&self) -> PathBuf {
         self.common_dir.join("worktrees").join(&self.name)
     }
@@ -192,6 +192,27 @@ pub(crate) fn worktree_moved(view: &View) -> Result<()> {
         save(view, &links)?;
         if let Some(branch) = &links[number].branch {
             links[number].enter_branch(branch)?;
+        }
+    }
+    Ok(())
+}
+
+/// Each linked worktree's HEAD and index, for a checkpoint. None, on the other backings.
+pub(crate) fn save_worktrees(view: &View) -> Result<Vec<SealedWorktree>> {
+    let save = |link: LinkedWorktree| {
+        let head = link.git(&["rev-parse", "--verify", &format!("worktrees/{}/HEAD", link.name)]);
+        let index = link.git_dir().join("index");
+        let index = hex::encode(fs::read(&index).at("read", &index)?);
+        Ok(SealedWorktree { head: head.ok().map(|it| it.to_string().trim_end().into()), index })
+    };
+    links(view)?.into_iter().map(save).collect()
+}
+
+pub(crate) fn restore_worktrees(view: &View, saved: &[SealedWorktree]) -> Result<()> {
+    for (link, saved) in links(view)?.iter().zip(saved) {
+        write(&link.git_dir().join("index"), &[&hex::decode(&saved.index)?])?;
+        if let Some(head) = &saved.head {
+            git::run(&link.git_dir(), &[&"--git-dir=.", &"update-ref", &"HEAD", head], b"")?;
         }
     }
     Ok(())

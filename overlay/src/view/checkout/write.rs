@@ -147,3 +147,9 @@ fn times(entry: &Entry) -> Timestamps {
     let time = Timespec { tv_sec: mtime.div_euclid(SECOND), tv_nsec: mtime.rem_euclid(SECOND) };
     Timestamps { last_access: time, last_modification: time }
 }
+
+/// The content at a tree path; none if there is no such file.
+pub fn read(snapshot: &Snapshot, tree_path: &[u8]) -> Result<bytes::Bytes> {
+    let entry = snapshot.find(tree_path).map(|index| snapshot.entry(index));
+    Ok(entry.map(|entry| snapshot.read(entry)).transpose()?.unwrap_or_default())
+}

@@ -1,60 +1,69 @@
 //! Properties of the journal, on a filesystem that is not mounted.
 
+mod checkpoints;
+
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use bstr::BString;
 use fastrand::Rng;
 use rustix::fs::XattrFlags;
 
-use super::record::Attributes;
+use super::record::InodeAttributes;
 use super::*;
-use crate::{Hash, Scope, Snapshot, path, pin};
+use crate::{Hash, Scope, State, path, pin};
 
 const NAMES: [&[u8]; 5] = [b"a", b"b", b"c", b"d", b"e"];
 const TREE: &str = "git init -q; mkdir -p a/b c/a; seq 9000 >a/a; seq 90000 >b; echo >a/b/c
     ln a/a c/b; ln a/a d; ln -s b e";
 
-struct Fixture {
+struct LayerFixture {
     _scratch: tempfile::TempDir,
+    workspace: PathBuf,
     state: State,
     snapshot: Hash,
 }
 
-#[derive(Debug, PartialEq)]
-struct Seen {
-    id: Id,
-    parent: Option<Id>,
+#[derive(Debug, Clone, PartialEq)]
+struct SeenInode {
+    id: InodeId,
+    parent: Option<InodeId>,
     nlink: u32,
-    attributes: Attributes,
+    attributes: InodeAttributes,
     xattrs: crate::stat::Xattrs,
     content: Option<Hash>,
 }
 
-impl Fixture {
+impl LayerFixture {
     fn new() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let workspace = scratch.path().join("repo");
         fs::create_dir(&workspace).unwrap();
-        let mut sh = Command::new("sh");
-        assert!(sh.args(["-ec", TREE]).current_dir(&workspace).status().unwrap().success());
         let state = State { dir: scratch.path().join("state") };
         state.create(&workspace).unwrap();
-        let options = pin::Options::new(Scope::single(&workspace));
-        let snapshot = pin::pin(&state, &options, &Default::default()).unwrap().id;
-        Self { _scratch: scratch, state, snapshot }
+        let mut fixture = Self { _scratch: scratch, workspace, state, snapshot: Hash::default() };
+        fixture.pin_after(TREE);
+        fixture
+    }
+
+    fn pin_after(&mut self, script: &str) {
+        let mut sh = Command::new("sh");
+        assert!(sh.args(["-ec", script]).current_dir(&self.workspace).status().unwrap().success());
+        let options = pin::Options::new(Scope::single(&self.workspace));
+        self.snapshot = pin::pin(&self.state, &options, &Default::default()).unwrap().id;
     }
 
     fn open(&self, name: impl ToString) -> Filesystem {
         let layer = Layer::named(&self.state, &name.to_string());
         fs::create_dir_all(&layer.dir).unwrap();
-        Filesystem::open(Snapshot::open(&self.state, self.snapshot).unwrap(), layer).unwrap()
+        Filesystem::open(&self.state, self.snapshot, layer).unwrap()
     }
 }
 
 /// Every path outside `.git`, the root's too.
-fn paths(filesystem: &Filesystem) -> BTreeMap<BString, Id> {
+fn paths(filesystem: &Filesystem) -> BTreeMap<BString, InodeId> {
     let (mut found, mut pending) = (BTreeMap::new(), vec![(BString::default(), 0)]);
     while let Some((path, id)) = pending.pop() {
         let children = filesystem.tree.list(id, 0).filter(|(_, name, _)| *name != b".git");
@@ -64,13 +73,23 @@ fn paths(filesystem: &Filesystem) -> BTreeMap<BString, Id> {
     found
 }
 
-fn look(filesystem: &mut Filesystem) -> BTreeMap<BString, Seen> {
+fn look(filesystem: &mut Filesystem) -> BTreeMap<BString, SeenInode> {
     let paths = paths(filesystem);
     let see = |(path, id)| {
         let Inode { nlink, attributes, .. } = filesystem.inode(id).unwrap();
         let parent = attributes.is_dir().then(|| filesystem.tree.parent(id));
         let content = parent.is_none().then(|| Hash::of(&filesystem.read(id, 0, !0).unwrap()));
-        (path, Seen { id, parent, nlink, attributes, xattrs: filesystem.tree.xattrs(id), content })
+        (
+            path,
+            SeenInode {
+                id,
+                parent,
+                nlink,
+                attributes,
+                xattrs: filesystem.tree.xattrs(id),
+                content,
+            },
+        )
     };
     paths.into_iter().map(see).collect()
 }
@@ -78,7 +97,7 @@ fn look(filesystem: &mut Filesystem) -> BTreeMap<BString, Seen> {
 /// One request that the kernel could send, with writes of up to `most` bytes. It may be refused.
 fn step(filesystem: &mut Filesystem, rng: &mut Rng, most: usize) {
     let all = paths(filesystem);
-    let is = |kind: u32, id: Id| filesystem.tree.attributes(id).mode & libc::S_IFMT == kind;
+    let is = |kind: u32, id: InodeId| filesystem.tree.attributes(id).mode & libc::S_IFMT == kind;
     let mut pick = |kind| {
         let fitting: Vec<_> = all.iter().filter(|(_, id)| is(kind, **id)).collect();
         rng.choice(fitting).map(|(path, id)| (path, *id))
@@ -103,7 +122,9 @@ fn step(filesystem: &mut Filesystem, rng: &mut Rng, most: usize) {
         (6 | 7, Some(id)) => filesystem.write(id, offset, &vec![rng.u8(1..); length]),
         (8, Some(id)) => {
             let size = rng.choice([0, offset]);
-            filesystem.change(id, Changes { size, ..Changes::default() }).map(drop)
+            filesystem
+                .change(id, AttributeChanges { size, ..AttributeChanges::default() })
+                .map(drop)
         }
         (9, Some(id)) => filesystem.allocate(id, offset, length as u64, rng.bool(), rng.bool()),
         (10, _) => {
@@ -120,14 +141,15 @@ fn step(filesystem: &mut Filesystem, rng: &mut Rng, most: usize) {
 
 #[test]
 fn compacting_and_reopening_keep_the_tree() {
-    let fixture = Fixture::new();
+    let fixture = LayerFixture::new();
     for seed in 0..8 {
         let (mut rng, mut filesystem) = (Rng::with_seed(seed), fixture.open(seed));
         for round in 0..6 {
             (0..40).for_each(|_| step(&mut filesystem, &mut rng, 200_000));
             let before = look(&mut filesystem);
             if rng.u8(..4) > 0 {
-                filesystem.compact().unwrap();
+                compact::compact(&filesystem.layer, &mut filesystem.tree, &mut filesystem.journal)
+                    .unwrap();
                 assert_eq!(look(&mut filesystem), before, "seed {seed}, round {round}");
             }
             let mut reopened = fixture.open(seed);
@@ -141,7 +163,7 @@ fn compacting_and_reopening_keep_the_tree() {
 
 #[test]
 fn a_journal_cut_at_any_length_gives_the_tree_after_its_last_whole_request() {
-    let fixture = Fixture::new();
+    let fixture = LayerFixture::new();
     let (mut rng, mut filesystem) = (Rng::with_seed(1), fixture.open("whole"));
     let mut trees = BTreeMap::from([(0, look(&mut filesystem))]);
     for _ in 0..30 {
@@ -160,12 +182,14 @@ fn a_journal_cut_at_any_length_gives_the_tree_after_its_last_whole_request() {
 
 #[test]
 fn rewriting_small_files_for_ever_keeps_the_journal_bounded() {
-    let fixture = Fixture::new();
+    let fixture = LayerFixture::new();
     let mut filesystem = fixture.open("churn");
     let new = Creation { mode: libc::S_IFREG | 0o644, ..Creation::default() };
     let id = filesystem.create(0, Some(b"log"), new).unwrap().id;
     for _ in 0..400 {
-        filesystem.change(id, Changes { size: Some(0), ..Changes::default() }).unwrap();
+        filesystem
+            .change(id, AttributeChanges { size: Some(0), ..AttributeChanges::default() })
+            .unwrap();
         filesystem.write(id, 0, &[7; 200_000]).unwrap();
     }
     assert!(filesystem.journal.length < 20_000_000, "{}", filesystem.journal.length);

@@ -1,0 +1,98 @@
+//! Sealing a view, and making views of its checkpoints.
+
+use std::fs;
+use std::sync::Arc;
+
+use bstr::BString;
+
+use super::checkout;
+use super::life::{Foundation, Recipe};
+use super::record::{Backing, SealedView, View};
+use crate::layer::{Checkpoint, Filesystem, Layer};
+use crate::{Context, Result, Snapshot, State, disk, fuse, path};
+
+/// Before a view's name, the name of the view that is being built to take its place.
+pub const REPLACING: &str = ".sync-";
+
+impl View {
+    /// Makes a checkpoint of the whole view, which may be in use, and need not be mounted. It
+    /// survives a power cut. Record its id before dropping it, or gc may free it.
+    pub fn seal(&self) -> Result<Checkpoint> {
+        self.seal_without(&[])
+    }
+
+    /// As [`Self::seal`], but a fallback, which has to copy, leaves these tree paths as they were
+    /// pinned. An overlay keeps them, since that costs nothing.
+    pub fn seal_without(&self, costly: &[BString]) -> Result<Checkpoint> {
+        let _span = tracing::debug_span!("seal", view = self.name).entered();
+        let _making = Checkpoint::keep_gc_away(&self.state)?;
+        let (record, worktrees) = (self.record.clone(), checkout::save_worktrees(self)?);
+        let is_whole = costly.is_empty() || record.backing == Backing::Overlay;
+        let label = serde_json::to_string(&SealedView { record, is_whole, worktrees })?;
+        let Some(mount) = self.mount() else { return self.seal_copy(&label, costly) };
+        let (layer, lock) = (self.layer(), mount.exclusively()?);
+        self.require_current()?;
+        if mount.server().is_some() {
+            mount.flush()?;
+            // Here, so that the view does not stand still for it.
+            layer.flush()?;
+            if let Some(id) = fuse::ask_to_seal(&layer, &label)? {
+                return Checkpoint::open(&self.state, id);
+            }
+        }
+        // Either there is no server, or it has no socket.
+        mount.unmount_under(&lock)?;
+        Filesystem::open(&self.state, self.record.snapshot, layer)?.seal(&label)
+    }
+
+    fn seal_copy(&self, label: &str, costly: &[BString]) -> Result<Checkpoint> {
+        let snapshot = self.snapshot()?;
+        let linked = snapshot.about.repositories.iter().filter(|it| checkout::is_linked(self, it));
+        let mut left = Vec::from_iter(linked.map(|it| path::join(&it.root, b".git")));
+        left.extend_from_slice(costly);
+        let mut touched = self.touched(&snapshot)?;
+        touched.retain(|it| left.iter().all(|root| path::below(root, it).is_none()));
+        let layer = Layer::named(&self.state, &format!("{:016x}", crate::unique()));
+        fs::create_dir(&layer.dir).at("create", &layer.dir)?;
+        let sealed =
+            Filesystem::open(&self.state, snapshot.id, layer.clone()).and_then(|mut it| {
+                it.copy_in(&self.root(), &touched)?;
+                it.seal(label)
+            });
+        disk::remove_tree(&layer.dir).and(sealed)
+    }
+
+    /// Makes a view, mounted and ready, that starts as a checkpoint's view was.
+    pub fn fork(state: &State, name: &str, checkpoint: &Checkpoint) -> Result<Self> {
+        let foundation = Foundation { base: Some(checkpoint), grafts: None };
+        Self::create_on(state, name, &checkpoint.recipe(state)?, foundation)
+    }
+
+    /// Makes the view as a checkpoint's view was, in one rename, and ready. What it held is gone:
+    /// seal it first. Refuses a view that is in use.
+    pub fn rewind(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        let _span = tracing::debug_span!("rewind", view = self.name, to = %checkpoint.id).entered();
+        self.unmount()?;
+        let (state, name) = (self.state.clone(), format!("{REPLACING}{}", self.name));
+        Self::open(&state, &name)?.map(|left| left.remove()).transpose()?;
+        let foundation = Foundation { base: Some(checkpoint), grafts: None };
+        let mut other = Self::make(&state, &name, &checkpoint.recipe(&state)?, foundation, false)?;
+        let exchanged = self.exchange(&mut other);
+        exchanged.and(other.remove()).and(self.ready())
+    }
+}
+
+impl Checkpoint {
+    /// How its view was made.
+    pub fn recipe(&self, state: &State) -> Result<Recipe> {
+        let record = SealedView::of(self)?.record;
+        let snapshot = Arc::new(Snapshot::open(state, self.snapshot())?);
+        let (mark, backing, allow_other) = (record.mark, record.backing, record.allow_other);
+        Ok(Recipe { snapshot, mark, backing, allow_other })
+    }
+
+    /// False if a fallback left paths out of it, to save copying them.
+    pub fn is_whole(&self) -> Result<bool> {
+        Ok(SealedView::of(self)?.is_whole)
+    }
+}
