@@ -5,6 +5,8 @@
 //! point of no return. docs/recovery.md gives the order of writes and its reasons.
 
 mod apply;
+mod attributes;
+mod draft;
 mod flush;
 mod journal;
 mod obstacle;

@@ -79,3 +79,31 @@ fn an_ordinary_deletion_records_nothing() {
     let operations = frozen(&world.old, &world.new);
     assert_eq!(land(&mut world, operations.clone()), operations);
 }
+
+#[test]
+fn a_changed_file_keeps_its_access_control_list_and_gains_none() {
+    const ACL: &str = "system.posix_acl_access";
+    // Version 2, then a tag, permissions and an id each: the owner, one user, the group, the mask
+    // and others. The mode shows the mask, 0o660, although the group may do nothing.
+    let user = rustix::process::getuid().as_raw();
+    let entries = [(1u16, 6u16, !0), (2, 6, user), (4, 0, !0), (16, 6, !0), (32, 0, !0)];
+    let entry = |(tag, bits, id): (u16, u16, u32)| {
+        [[tag, bits].map(u16::to_le_bytes).concat(), id.to_le_bytes().into()].concat()
+    };
+    let list = [vec![2, 0, 0, 0], entries.map(entry).concat()].concat();
+
+    let side = |text| listing(["r/listed", "r/plain"].map(|it| (it, with_mode(0o660, text))));
+    let world = LandingWorld::single(side("old"), side("new"));
+    let flags = rustix::fs::XattrFlags::empty();
+    rustix::fs::setxattr(world.path("r/listed"), ACL, &list, flags).unwrap();
+    rustix::fs::setxattr(&world.roots[0].1, "system.posix_acl_default", &list, flags).unwrap();
+    assert_eq!(world.land(), Outcome::Landed);
+    assert_eq!(world.list(), world.new);
+    let read = |path| {
+        let mut value = [0; 100];
+        rustix::fs::getxattr(world.path(path), ACL, &mut value[..])
+            .map(|it| value[..it].to_vec())
+            .ok()
+    };
+    assert_eq!((read("r/listed"), read("r/plain")), (Some(list), None));
+}
