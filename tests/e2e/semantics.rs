@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, XattrFlags, inotify};
 
@@ -368,4 +369,57 @@ fn a_large_file_is_right_after_streaming_rewriting_and_resizing() {
     drop(file);
     remount(&project);
     assert!(fs::read(&path).unwrap() == model);
+}
+
+#[test]
+fn an_mtime_holds_against_earlier_stores_to_a_mapping_but_not_against_later_ones() {
+    let (project, view) = pinned("");
+    let (file, set) = (open_rw(view.join("README")), UNIX_EPOCH + Duration::from_secs(1 << 29));
+    let mtime = || fs::metadata(view.join("README")).unwrap().modified().unwrap();
+    let map = write_mapped(&file, 0, b"j").unwrap();
+    file.set_modified(set).unwrap();
+    drop((map, file));
+    remount(&project);
+    assert_eq!((text(view.join("README")), mtime()), ("jello\n".into(), set));
+    write_mapped(&open_rw(view.join("README")), 0, b"c").unwrap();
+    remount(&project);
+    assert!(mtime() > set);
+}
+
+#[test]
+fn nothing_is_written_unseen_where_a_view_is_not_mounted() {
+    let (project, view) = pinned("");
+    project.iop(&["task", "unmount", "t"]).exits(0);
+    assert!(fs::create_dir_all(view.join("src")).is_err() && fs::write(&view, "").is_err());
+    project.iop(&["task", "mount", "t"]).exits(0);
+
+    // As after a reboot. Only root can write there.
+    project.sh(&format!("fusermount3 -u {}", view.display()));
+    if fs::write(view.join("saved"), "work").is_ok() {
+        project.iop(&["task", "submit", "t"]).says("while the view was not mounted").says("saved");
+        project.iop(&["task", "discard", "t", "--yes"]);
+        fs::rename(view.join("saved"), project.root.join("saved")).unwrap();
+    }
+    assert_eq!(project.exec("t", "ls").exits(0).stdout, "README\n");
+}
+
+#[test]
+fn stray_files_in_the_state_stop_nothing() {
+    let (project, view) = pinned("");
+    fs::write(view.join("new"), "new\n").unwrap();
+    project.sh(
+        "cd $ROOT/state/*/; mkdir checkpoints; for dir in */ layers/*/ ..; do touch $dir/.DS_Store $dir/u; done",
+    );
+    for command in ["status", "task new u", "task submit t", "integrate", "gc --older-than 0s"] {
+        project.iop(&Vec::from_iter(command.split(' '))).exits(0);
+    }
+    assert_eq!(project.read("new"), "new\n");
+}
+
+#[test]
+fn a_servers_log_outlives_its_view() {
+    let (project, _) = pinned("");
+    project.iop(&["task", "discard", "t"]).exits(0);
+    let log = project.sh("cat $ROOT/state/*/logs/*");
+    assert!(log.contains("starting") && log.contains("unmounted"), "{log}");
 }
