@@ -90,20 +90,3 @@ pub unsafe fn close_inherited() {
     // SAFETY: the caller vouches that no descriptor has an owner.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
-
-/// Gives this thread idle priority for good, with the shortest time slice, which shortens its waits
-/// on a busy core. `false`, with nothing changed, where slices cannot be set: before 6.12.
-pub fn take_idle_priority() -> bool {
-    const SLICE_NANOS: u64 = 100_000;
-    let size = size_of::<libc::sched_attr>();
-    // SAFETY: all zeroes are a valid `sched_attr`, and each call stays within the size given.
-    unsafe {
-        let mut attr: libc::sched_attr = std::mem::zeroed();
-        let set = |attr: &libc::sched_attr| libc::syscall(libc::SYS_sched_setattr, 0, attr, 0) == 0;
-        // Only a kernel that takes a slice reports one. It is kept through the change of policy.
-        libc::syscall(libc::SYS_sched_getattr, 0, &mut attr, size, 0) == 0
-            && attr.sched_runtime != 0
-            && set(&libc::sched_attr { sched_runtime: SLICE_NANOS, ..attr })
-            && set(&libc::sched_attr { sched_policy: libc::SCHED_IDLE as u32, ..attr })
-    }
-}

@@ -41,21 +41,6 @@ fn assert_whole(view: &Path, numbers: impl IntoIterator<Item = usize>) {
     }
 }
 
-/// One that outlived its burst could be left to end the server, at idle priority.
-#[test]
-fn a_burst_of_requests_leaves_no_thread_behind() {
-    let project = Project::new(&[]);
-    let view = project.task("t");
-    let threads = format!("/proc/{}/task", project.status("t")["server_pid"]);
-    (0..300).for_each(|number| put(&view, number).unwrap());
-    assert_whole(&view, 0..300);
-    eventually("the courier and its keeper end", || {
-        let name = |it: io::Result<fs::DirEntry>| fs::read_to_string(it?.path().join("comm"));
-        let mut names = fs::read_dir(&threads).unwrap().flat_map(name);
-        names.all(|name| name != "courier\n" && name != "keeper\n")
-    });
-}
-
 #[test]
 fn every_closed_file_survives_a_server_killed_amid_writes() {
     let project = Project::new(&[]);
