@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use bytes::Bytes;
 use gix::ObjectId;
-use gix::diff::blob::InternedInput;
-use gix::merge::blob::{Resolution, builtin_driver};
 use iop_overlay::git::{ATTRIBUTES, Cleaner, Repository};
 use iop_overlay::{Context, Kind, Result, durable, path};
+
+use crate::merge::merge_cleanly;
 
 const DIRECTORY: u32 = 0o040000;
 const SUBMODULE: u32 = 0o160000;
@@ -120,18 +120,9 @@ impl Files {
             return Ok(Some(whole.clone()));
         }
         let (Some(held), Some(from), Some(to)) = (held, from, to) else { return Ok(None) };
-        let (ours, base, theirs) = (self.read(held)?, self.read(from)?, self.read(to)?);
-        let (mut merged, mut input) = (Vec::new(), InternedInput::default());
-        let (labels, options) = Default::default();
-        let resolution =
-            builtin_driver::text(&mut merged, &mut input, labels, &ours, &base, &theirs, options);
-        let is_text = [&ours, &base, &theirs].iter().all(|it| !it.contains(&0));
-        match pick(&held.mode, &from.mode, &to.mode) {
-            Some(mode) if is_text && resolution == Resolution::Complete => {
-                Ok(Some(Some(self.file(*mode, merged.into())?)))
-            }
-            _ => Ok(None),
-        }
+        let merged = merge_cleanly([&self.read(from)?, &self.read(held)?, &self.read(to)?]);
+        let both = pick(&held.mode, &from.mode, &to.mode).zip(merged);
+        both.map(|(mode, merged)| self.file(*mode, merged.into()).map(Some)).transpose()
     }
 
     /// Gives Git LFS the content behind a pointer.

@@ -11,9 +11,17 @@ use gix::filter::plumbing::{Pipeline, pipeline::Options};
 use gix::objs::find::Never;
 use gix::worktree::Stack;
 use iop_overlay::path::{as_path, printable};
-use iop_overlay::{Context, Hash, Result};
+use iop_overlay::{ContentRef, Context, Hash, Result};
 
 use super::line_ends;
+
+/// A larger file is never read. It merges as a binary does: whole, or not at all.
+pub const SIZE_LIMIT: u64 = 32 << 20;
+
+/// What gix sees of a file that is not read. It is binary, and equal only for equal content.
+pub fn stand_in(hash: Hash) -> Bytes {
+    [&[0][..], &hash.0].concat().into()
+}
 
 /// The attributes that decide how a path is converted.
 #[derive(PartialEq)]
@@ -35,12 +43,19 @@ pub struct Converter {
     pipeline: Pipeline,
     attributes: Stack,
     filters: Vec<BString>,
+    /// Whether a merge driver may want to read a binary file.
+    pub has_drivers: bool,
 }
 
 impl Converter {
     pub fn new(options: Options, ids: gix::hash::Kind, attributes: Stack) -> Self {
         let filters = options.drivers.iter().map(|driver| driver.name.clone()).collect();
-        Self { pipeline: Pipeline::new(Default::default(), ids, options), attributes, filters }
+        Self {
+            pipeline: Pipeline::new(Default::default(), ids, options),
+            attributes,
+            filters,
+            has_drivers: false,
+        }
     }
 
     pub fn rules(&mut self, path: &[u8]) -> Result<Rules> {
@@ -58,18 +73,26 @@ impl Converter {
         self.is_filtered(rules) || rules.value(1).is_some()
     }
 
+    fn is_unread(&self, rules: &Rules, content: &ContentRef) -> Result<bool> {
+        let is_wanted = self.has_drivers || self.is_recoded(rules);
+        Ok(content.len() > SIZE_LIMIT || !is_wanted && content.is_binary()?)
+    }
+
     /// What git would store for `content`. `base` gives what the path held before.
     pub fn git_form(
         &mut self,
         path: &[u8],
-        content: Bytes,
-        base: impl FnOnce() -> Result<Option<Bytes>>,
+        hash: Hash,
+        content: &ContentRef,
+        base: impl FnOnce() -> Result<Option<ContentRef>>,
     ) -> Result<Bytes> {
         let rules = self.rules(path)?;
-        if rules.is_lfs() {
-            // Two changed pointers always conflict, and making one would write in the repository.
-            return Ok([&[0][..], &Hash::of(&content).0].concat().into());
+        // Two changed LFS pointers always conflict, and making one would write in the repository.
+        if rules.is_lfs() || self.is_unread(&rules, content)? {
+            return Ok(stand_in(hash));
         }
+        let content = content.bytes()?;
+        let base = || base()?.map(|it| it.slice(0, SIZE_LIMIT).bytes()).transpose();
         if !self.is_recoded(&rules)
             && content.contains_str("\r\n")
             && self.smudge(path, b"\n")? == "\n"
@@ -87,13 +110,19 @@ impl Converter {
         &mut self,
         path: &[u8],
         merged: Bytes,
-        inputs: &[Bytes; 3],
+        inputs: &[ContentRef; 3],
         conflicted: bool,
     ) -> Result<Option<Bytes>> {
         let rules = self.rules(path)?;
         if rules.is_lfs() || (conflicted && self.is_filtered(&rules)) {
             return Ok(None);
         }
+        for input in inputs {
+            if self.is_unread(&rules, input)? {
+                return Ok(None);
+            }
+        }
+        let inputs = &[inputs[0].bytes()?, inputs[1].bytes()?, inputs[2].bytes()?];
         if self.is_filtered(&rules) {
             for input in &inputs[1..] {
                 let cleaned = self.clean(path, input)?;

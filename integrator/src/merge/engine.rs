@@ -13,9 +13,6 @@ use tempfile::TempDir;
 use super::objects::Objects;
 use super::text;
 
-/// Git takes a larger file for binary.
-const TEXT_LIMIT: usize = 1023 << 20;
-
 /// What gix tells of one conflict or content merge.
 pub type Record = tree::Conflict;
 
@@ -130,10 +127,7 @@ fn merge_text(merge: &PlatformRef, labels: Labels) -> Option<(Vec<u8>, blob::Res
     }
     let texts = [merge.ancestor, merge.current, merge.other].map(|it| it.data.as_slice());
     let texts = texts.map(Option::unwrap_or_default);
-    let is_text = |content: &&[u8]| {
-        content.len() <= TEXT_LIMIT && !content.iter().take(8000).any(|&byte| byte == 0)
-    };
-    texts.iter().all(is_text).then(|| text::merge(texts, labels, options))?
+    texts.into_iter().all(text::is_text).then(|| text::merge(texts, labels, options))?
 }
 
 pub fn is_unresolved(record: &Record) -> bool {

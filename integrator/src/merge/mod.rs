@@ -7,6 +7,7 @@
 
 mod convert;
 mod engine;
+pub mod fine;
 mod histogram;
 mod line_ends;
 mod markers;
@@ -29,6 +30,7 @@ pub use markers::has_markers;
 use objects::Objects;
 use overlap::Overlap;
 use settings::Settings;
+pub use text::merge_cleanly;
 
 /// One repository's source at the merge base. Paths are relative to the repository's root.
 pub trait Base {
@@ -72,6 +74,10 @@ pub struct Conflict {
     pub reason: String,
     /// The conflict's hunks with line numbers: bounded in size, and safe for a terminal.
     pub hunks: String,
+    /// The base, ours and theirs of each path that git would leave unmerged. Known only to the
+    /// process that merged.
+    #[serde(skip)]
+    pub stages: Vec<(RepoPath, [Option<Version>; 3])>,
 }
 
 impl Merge<'_> {

@@ -13,7 +13,7 @@ use iop_overlay::path::join;
 use iop_overlay::{Error, Hash, Kind, Operation, Result, Version};
 
 use super::Merge;
-use super::convert::Converter;
+use super::convert::{Converter, SIZE_LIMIT, stand_in};
 use super::overlap::{Overlap, at, covers, under};
 
 /// Ids of this kind are as long as a [`Hash`]. The repository's own kind plays no part.
@@ -161,8 +161,8 @@ impl<'a> Objects<'a> {
 
     fn git_form(&self, hash: Hash, path: &[u8]) -> Result<Bytes> {
         let Merge { base, contents, .. } = self.merge;
-        let before = || base.version(path)?.map(|it| contents.content(it.hash)).transpose();
-        self.converter.borrow_mut().git_form(path, contents.content(hash)?, before)
+        let before = || base.version(path)?.map(|it| contents.locate(it.hash)).transpose();
+        self.converter.borrow_mut().git_form(path, hash, &contents.locate(hash)?, before)
     }
 
     pub fn add_tree(&self, tree: &Tree) -> Result<ObjectId> {
@@ -213,7 +213,11 @@ impl<'a> Objects<'a> {
                 }
                 bytes
             }
-            None => self.merge.contents.content(self.hash(id).unwrap_or_default())?,
+            None => {
+                let hash = self.hash(id).unwrap_or_default();
+                let content = self.merge.contents.locate(hash)?;
+                if content.len() > SIZE_LIMIT { stand_in(hash) } else { content.bytes()? }
+            }
         };
         Ok((objs::Kind::Blob, bytes))
     }

@@ -99,35 +99,43 @@ fn diff(
 
 impl Outcome<'_> {
     /// The version of a file in the merged tree. `record` tells of the content merge that made it.
-    fn place(&mut self, path: &[u8], (mode, id): File, record: Option<&Record>) -> Result<Version> {
+    fn place(
+        &mut self,
+        path: &[u8],
+        (mode, merged_id): File,
+        record: Option<&Record>,
+    ) -> Result<Version> {
         let kind = kind(mode);
-        if let Some(hash) = self.objects.hash(&id) {
+        if let Some(hash) = self.objects.hash(&merged_id) {
             return Ok(Version { kind, hash });
         }
-        let (_, merged) = self.objects.read(&id)?;
+        let (_, merged) = self.objects.read(&merged_id)?;
         let ids = record.map_or([None; 3], inputs);
-        let mut inputs: [Bytes; 3] = Default::default();
-        let mut same = None;
-        for (index, id) in ids.iter().enumerate().rev() {
-            if let Some((id, hash)) = id.and_then(|id| Some((id, self.objects.hash(&id)?))) {
-                inputs[index] = self.merge.contents.content(hash)?;
-                if index > 0 && self.objects.read(&id)?.1 == merged {
-                    same = Some(inputs[index].clone());
-                }
+        let hashes = ids.map(|id| self.objects.hash(&id?));
+        // A result that is one of the sides needs no conversion, and may be too large to read.
+        for (id, hash) in ids.into_iter().zip(hashes).skip(1) {
+            if let Some((input, hash)) = id.zip(hash)
+                && self.objects.read(&input)?.1 == merged
+            {
+                self.placed.insert(merged_id, (path.into(), true));
+                return Ok(Version { kind, hash });
             }
         }
-        let conflicted = record.is_none_or(has_content_conflict);
-        let mut converter = self.objects.converter.borrow_mut();
-        let content = match same {
-            Some(content) => Some(content),
-            None => converter.work_tree_form(path, merged, &inputs, conflicted)?,
-        };
-        self.placed.insert(id, (path.into(), content.is_some()));
-        let content = match (content, self.merge.our_version(path)?) {
-            (Some(content), _) => content,
-            (None, Some(ours)) => self.merge.contents.content(ours.hash)?,
-            (None, None) => inputs[1].clone(),
-        };
+        let locate = |it: Option<Hash>| it.map(|hash| self.merge.contents.locate(hash)).transpose();
+        let inputs = [locate(hashes[0])?, locate(hashes[1])?, locate(hashes[2])?];
+        let (inputs, conflicted) =
+            (inputs.map(Option::unwrap_or_default), record.is_none_or(has_content_conflict));
+        let content = self
+            .objects
+            .converter
+            .borrow_mut()
+            .work_tree_form(path, merged, &inputs, conflicted)?;
+        self.placed.insert(merged_id, (path.into(), content.is_some()));
+        let ours = self.merge.our_version(path)?.map(|it| it.hash).or(hashes[1]);
+        if let (None, Some(hash)) = (&content, ours) {
+            return Ok(Version { kind, hash });
+        }
+        let content = content.unwrap_or_default();
         let version = Version::of(kind, &content);
         self.contents.insert(version.hash, content);
         Ok(version)
@@ -152,11 +160,43 @@ impl Outcome<'_> {
             reason += " (not mergeable as text)";
             paths.insert(aside);
         }
+        let stages = self.stages(record, &place)?;
         paths.insert(place);
         let paths: BTreeSet<_> =
             paths.iter().map(|it| self.shortened.get(it).unwrap_or(it)).collect();
         let paths = paths.iter().map(|path| RepoPath::new(self.merge.repository, path)).collect();
-        Ok(Some(Conflict { paths, reason, hunks }))
+        Ok(Some(Conflict { paths, reason, hunks, stages }))
+    }
+
+    /// What git's index would hold. `place` is where merged content went.
+    fn stages(
+        &self,
+        record: &Record,
+        place: &[u8],
+    ) -> Result<Vec<(RepoPath, [Option<Version>; 3])>> {
+        let Merge { repository, base, theirs, .. } = self.merge;
+        if record.resolution.is_ok() && record.content_merge().is_some() {
+            let modes = [
+                record.ours.source_entry_mode_and_id().0,
+                record.ours.entry_mode(),
+                record.theirs.entry_mode(),
+            ];
+            let ids = inputs(record);
+            let version = |it: usize| {
+                Some(Version { kind: kind(modes[it]), hash: self.objects.hash(&ids[it]?)? })
+            };
+            return Ok(vec![(RepoPath::new(repository, place), [0, 1, 2].map(version))]);
+        }
+        let mut stages = Vec::new();
+        for path in paths(record) {
+            let old = base.version(&path)?;
+            let versions =
+                [old, self.merge.our_version(&path)?, at(theirs, &path).map_or(old, |it| it.new)];
+            if versions != [None; 3] {
+                stages.push((RepoPath::new(repository, &path), versions));
+            }
+        }
+        Ok(stages)
     }
 
     /// Where a record's file is in the result, if no new content was made for it.

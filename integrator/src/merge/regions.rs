@@ -25,7 +25,6 @@ pub fn hunks(before: &[u8], after: &[u8], diff: fn(&InternedInput<&[u8]>) -> Dif
 }
 
 /// Where the sides changed the base, as git sees it.
-#[allow(dead_code)]
 pub fn between(texts: [&[u8]; 3]) -> Vec<Region> {
     group([1, 2].map(|side| hunks(texts[0], texts[side], git_diff)))
 }

@@ -45,7 +45,10 @@ impl Settings {
                 *command = given.map(|command| in_root(merge.root, &command));
             }
         }
-        Ok(Converter::new(options, self.git.object_hash(), self.attributes.clone()))
+        let mut converter =
+            Converter::new(options, self.git.object_hash(), self.attributes.clone());
+        converter.has_drivers = !self.drivers(merge.root).is_empty();
+        Ok(converter)
     }
 
     pub fn engine<'a>(&self, merge: &Merge<'a>) -> Result<Engine<'a>> {

@@ -91,3 +91,25 @@ fn pieces<'a>(lines: &'a [Vec<&'a [u8]>; 3], regions: Vec<Region>) -> Vec<Piece<
     pieces.push(Piece::Settled(&lines[1][next..]));
     pieces
 }
+
+/// The base, ours and theirs merged as git merges text. `None` if they conflict or are binary.
+pub fn merge_cleanly(texts @ [base, ours, theirs]: [&[u8]; 3]) -> Option<Vec<u8>> {
+    if !texts.into_iter().all(is_text) {
+        return None;
+    }
+    let (labels, options) = Default::default();
+    let (merged, resolution) = merge(texts, labels, options).unwrap_or_else(|| {
+        let (mut merged, mut input) = (Vec::new(), InternedInput::default());
+        let mut options: Options = options;
+        options.diff_algorithm = Algorithm::Histogram;
+        let resolution =
+            builtin_driver::text(&mut merged, &mut input, labels, ours, base, theirs, options);
+        (merged, resolution)
+    });
+    (resolution == Resolution::Complete).then_some(merged)
+}
+
+/// By git's rule.
+pub fn is_text(content: &[u8]) -> bool {
+    !content.iter().take(8000).any(|&byte| byte == 0)
+}

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod cases;
+mod fine;
 mod fixture;
 mod random;
 mod reference;
