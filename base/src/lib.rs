@@ -9,11 +9,11 @@ pub mod sys;
 pub use error::{Context, Error, Fault, Result};
 
 /// What ties git to one repository: `git rev-parse --local-env-vars`, and what hooks also inherit.
+/// `GIT_CONFIG_COUNT` is not among them: it holds settings of the user, for every repository.
 pub const GIT_VARIABLES: &[&str] = &[
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
     "GIT_CONFIG",
-    "GIT_CONFIG_COUNT",
     "GIT_CONFIG_PARAMETERS",
     "GIT_DIR",
     "GIT_GRAFT_FILE",

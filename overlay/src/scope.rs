@@ -66,6 +66,13 @@ impl Scope {
         Self { workspace: relative(workspace), base, repositories }
     }
 
+    /// The same scope after the workspace has moved, with the repositories around it.
+    #[must_use]
+    pub fn moved_to(&self, workspace: &Path) -> Self {
+        let base = workspace.ancestors().nth(path::names(&self.workspace).count());
+        Self { base: base.unwrap_or(&self.base).into(), ..self.clone() }
+    }
+
     pub fn repository(&self, id: &str) -> Result<&Repository> {
         self.repositories.iter().find(|repository| repository.id == id).ok_or_else(|| {
             Error::usage(format!("repository {id:?} is not declared"))
@@ -87,14 +94,24 @@ impl Scope {
 
     /// A place as seen from the workspace, with `..` for a repository outside it.
     pub fn workspace_path(&self, at: &RepoPath) -> Result<BString> {
-        let tree_path = self.tree_path(at)?;
-        let (mut from, mut up) = (&self.workspace[..], BString::default());
-        loop {
-            match below(from, &tree_path) {
-                Some(rest) => return Ok(path::join(&up, rest)),
-                None => (from, up) = (path::split(from).0, path::join(&up, b"..")),
-            }
-        }
+        Ok(self.seen_from_workspace(&self.tree_path(at)?))
+    }
+
+    /// A tree path as seen from the workspace.
+    pub fn seen_from_workspace(&self, tree_path: &[u8]) -> BString {
+        let dirs = [&self.workspace[..]].into_iter().chain(path::ancestors(&self.workspace));
+        let mut found = dirs.enumerate().filter_map(|(up, dir)| Some((up, below(dir, tree_path)?)));
+        let (up, rest) = found.next().unwrap_or((0, tree_path));
+        path::join(vec![".."; up].join("/").as_bytes(), rest)
+    }
+
+    /// The tree path of a path that is relative to the workspace.
+    pub fn resolve(&self, relative: &[u8]) -> BString {
+        path::names(relative).fold(self.workspace.clone(), |dir, name| match name {
+            b"." => dir,
+            b".." => path::split(&dir).0.into(),
+            _ => path::join(&dir, name),
+        })
     }
 
     /// Where a tree path is on the real disk.

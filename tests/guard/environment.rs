@@ -69,7 +69,8 @@ fn variables_that_name_the_workspace_lead_to_the_view() {
 fn no_variable_that_ties_git_to_a_repository_is_passed_on() {
     let host = Host::new();
     let command = host.sh(&host.sandbox(Guard::Off, "a"), "");
-    for name in stdout(Command::new("git").args(["rev-parse", "--local-env-vars"])).lines() {
+    let names = stdout(Command::new("git").args(["rev-parse", "--local-env-vars"]));
+    for name in names.lines().filter(|name| *name != "GIT_CONFIG_COUNT") {
         assert!(GIT_VARIABLES.contains(&name), "{name}");
         assert!(command.get_envs().any(|(it, value)| it == name && value.is_none()));
     }

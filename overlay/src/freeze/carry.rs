@@ -9,7 +9,7 @@ use std::path::Path;
 use bstr::BString;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
-use super::Frozen;
+use super::frozen::Frozen;
 use crate::View;
 use crate::path::{self, as_bytes, as_path};
 use crate::snapshot::{Entry, LeftOut};

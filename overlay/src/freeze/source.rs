@@ -1,18 +1,27 @@
 //! Whether a path that the snapshot's source lacks has become source in a view.
 
-use std::rc::Rc;
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 use rustix::fs::CWD;
+use rustix::io::Errno;
 
-use super::look;
-use crate::git::{Repository, Rules};
-use crate::path::{self, as_bytes, below, split};
-use crate::pin::{gitignore, open_dir};
+use crate::git::ignore::{IgnoreRules, gitignore};
+use crate::git::notes::USER_EXCLUDES;
+use crate::git::source::{SourceRules, Standing};
+use crate::git::{Notes, Repository};
+use crate::path::{self, as_bytes, split};
+use crate::pin::{hidden, open_dir};
 use crate::stat::Stat;
 use crate::view::Backing;
-use crate::{Result, Snapshot, View};
+use crate::{Context, Result, Snapshot, View};
+
+const IGNORED: &str = "ignored";
+pub(super) const SUBMODULE: &str = "a submodule that the workspace has not checked out";
+pub(super) const WORKTREE: &str = "another git worktree";
 
 /// Claude Code's sandbox makes these as empty mount points, and leaves them if it is killed.
 const PLACEHOLDERS: [&str; 16] = [
@@ -34,7 +43,8 @@ const PLACEHOLDERS: [&str; 16] = [
     ".zshrc",
 ];
 
-pub enum Verdict {
+/// What a touched path is, if the snapshot's source lacks it.
+pub enum NewPath {
     Source,
     /// A directory, or a path that came and went.
     Nothing,
@@ -42,124 +52,189 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Default)]
-struct Place {
-    /// The innermost repository, with the tree path of its work tree.
-    repository: Option<(BString, Rc<Repository>)>,
-    rules: Rules,
-    /// The outermost ignored directory on the way here.
-    ignored: Option<BString>,
+struct ViewDirectory {
+    source: SourceRules,
+    /// The outermost directory on the way here whose new files are no source, and why.
+    closed: Option<(BString, &'static str)>,
+    hidden: bool,
 }
 
 /// What is known of a view's directories, learnt as paths ask for it.
-pub struct Directories<'a> {
+pub struct ViewDirectories<'a> {
     view: &'a View,
     snapshot: &'a Snapshot,
     /// An untouched index holds only the pinned source, and is not worth reading.
     index_touched: bool,
-    places: FxHashMap<BString, Place>,
-    real: FxHashMap<BString, bool>,
+    hidden: IgnoreRules,
+    /// The submodules that had no repository at the pin.
+    absent_submodules: BTreeSet<BString>,
+    known: FxHashMap<BString, ViewDirectory>,
+    modes: FxHashMap<BString, Option<u32>>,
 }
 
-impl<'a> Directories<'a> {
-    pub fn new(view: &'a View, snapshot: &'a Snapshot, git: &[BString]) -> Self {
+/// Only a plain "not there" is absence. Any other error must not freeze as a deletion.
+pub(super) fn look(real: &Path) -> Result<Option<Stat>> {
+    match Stat::at(CWD, as_bytes(real)) {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+        stat => stat.map(Some).at("read", real),
+    }
+}
+
+impl<'a> ViewDirectories<'a> {
+    pub fn new(view: &'a View, snapshot: &'a Snapshot, git: &[BString]) -> Result<Self> {
         let index_touched = view.record.backing == Backing::Worktree
             || git.iter().any(|path| path.ends_with(b"/index"));
-        Self { view, snapshot, index_touched, places: Default::default(), real: Default::default() }
+        let (about, mut absent_submodules) = (&snapshot.about, BTreeSet::new());
+        for pinned in about.repositories.iter().filter(|it| it.has_submodules) {
+            let links = Notes::read(snapshot, pinned)?.gitlinks.into_iter();
+            absent_submodules.extend(links.map(|(path, _)| path::join(&pinned.root, &path)));
+        }
+        absent_submodules.retain(|root| about.repositories.iter().all(|it| it.root != *root));
+        let (hidden, (known, modes)) = (hidden(&about.scope, &about.hide), Default::default());
+        Ok(Self { view, snapshot, index_touched, hidden, absent_submodules, known, modes })
     }
 
-    /// Whether a tree path is a directory, reached through no symlink.
-    pub fn is_real(&mut self, dir: &[u8]) -> Result<bool> {
-        if let Some(known) = self.real.get(dir).or(dir.is_empty().then_some(&true)) {
+    /// The mode of a tree path that is a directory, reached through no symlink.
+    pub fn mode(&mut self, dir: &[u8]) -> Result<Option<u32>> {
+        if let Some(known) = self.modes.get(dir) {
             return Ok(*known);
         }
-        let real = self.is_real(split(dir).0)?
-            && look(&path::under(&self.view.root(), dir))?.is_some_and(|stat| stat.is_dir());
-        self.real.insert(dir.into(), real);
-        Ok(real)
+        let stat = match dir.is_empty() || self.is_real(split(dir).0)? {
+            true => look(&path::under(&self.view.root(), dir))?,
+            false => None,
+        };
+        let mode = stat.filter(Stat::is_dir).map(|it| it.mode);
+        self.modes.insert(dir.into(), mode);
+        Ok(mode)
     }
 
-    /// The ignored directory that keeps a path from being source, if there is one.
-    pub fn ignored_parent(&mut self, tree_path: &[u8]) -> Result<Option<BString>> {
-        let place = self.place(split(tree_path).0)?;
-        Ok(if place.ignored.is_none() || self.is_added(&place, tree_path)? {
-            None
-        } else {
-            place.ignored
-        })
+    pub fn is_real(&mut self, dir: &[u8]) -> Result<bool> {
+        Ok(self.mode(dir)?.is_some())
+    }
+
+    /// How a file stands with the view's git.
+    pub fn standing(&mut self, tree_path: &[u8]) -> Result<Standing> {
+        self.directory(split(tree_path).0)?.source.judge(tree_path, false)
+    }
+
+    /// The directory that keeps a path from being source, if there is one, and why.
+    pub fn ignored_parent(&mut self, tree_path: &[u8]) -> Result<Option<(BString, &'static str)>> {
+        let closed = self.directory(split(tree_path).0)?.closed;
+        Ok(if closed.is_some() && self.standing(tree_path)?.tracked { None } else { closed })
     }
 
     /// `stat` is what the view has there.
-    pub fn judge(&mut self, tree_path: &[u8], stat: Option<&Stat>) -> Result<Verdict> {
-        let place = self.place(split(tree_path).0)?;
+    pub fn judge(&mut self, tree_path: &[u8], stat: Option<&Stat>) -> Result<NewPath> {
+        let dir = self.directory(split(tree_path).0)?;
         let pinned = self.snapshot.find(tree_path).map(|index| self.snapshot.entry(index));
         let pinned_file = pinned.is_some_and(|entry| !entry.stat.is_dir());
         let shared = self.snapshot.about.shares.iter().any(|it| it.as_bytes() == tree_path);
         Ok(match stat {
-            _ if shared => Verdict::Nothing,
-            None if pinned.is_some_and(|entry| !entry.is_source()) => Verdict::LeftOut("ignored"),
-            None => Verdict::Nothing,
-            Some(stat) if stat.is_dir() => match self.place(tree_path)?.ignored {
-                Some(root) if root == tree_path => Verdict::LeftOut("ignored"),
-                _ => Verdict::Nothing,
+            _ if shared => NewPath::Nothing,
+            None if pinned.is_some_and(|entry| !entry.is_source()) => NewPath::LeftOut(IGNORED),
+            None => NewPath::Nothing,
+            Some(stat) if stat.is_dir() => match self.directory(tree_path)?.closed {
+                Some((root, reason)) if root == tree_path => NewPath::LeftOut(reason),
+                _ => NewPath::Nothing,
             },
-            Some(_) if place.repository.is_none() => Verdict::LeftOut("in no repository"),
-            Some(_) if pinned_file => Verdict::LeftOut("ignored at the pin"),
+            Some(_) if dir.source.repository().is_none() => NewPath::LeftOut("in no repository"),
+            Some(_) if pinned_file => NewPath::LeftOut("ignored at the pin"),
+            Some(_) if dir.hidden || self.hidden.ignores(tree_path, false) => {
+                NewPath::LeftOut("hidden")
+            }
             Some(stat) if !stat.is_file() && !stat.is_symlink() => {
-                Verdict::LeftOut("a FIFO, socket or device")
+                NewPath::LeftOut("a FIFO, socket or device")
             }
             Some(stat) if is_placeholder(tree_path, stat) => {
-                Verdict::LeftOut("a sandbox's placeholder")
+                NewPath::LeftOut("a sandbox's placeholder")
             }
-            Some(_)
-                if place.rules.ignores(tree_path, false)
-                    && !self.is_added(&place, tree_path)? =>
-            {
-                Verdict::LeftOut("ignored")
-            }
-            Some(_) => Verdict::Source,
+            Some(_) if dir.source.judge(tree_path, false)?.is_source() => NewPath::Source,
+            Some(_) => NewPath::LeftOut(IGNORED),
         })
     }
 
-    /// Whether the view's index holds a path, as after `git add -f`.
-    fn is_added(&self, place: &Place, tree_path: &[u8]) -> Result<bool> {
-        match &place.repository {
-            Some((root, repository)) if self.index_touched => {
-                repository.tracks(below(root, tree_path).unwrap_or_default())
-            }
-            _ => Ok(false),
+    fn directory(&mut self, dir: &[u8]) -> Result<ViewDirectory> {
+        if let Some(known) = self.known.get(dir) {
+            return Ok(known.clone());
         }
-    }
-
-    fn place(&mut self, dir: &[u8]) -> Result<Place> {
-        if let Some(place) = self.places.get(dir) {
-            return Ok(place.clone());
+        let mut here = ViewDirectory::default();
+        if !dir.is_empty() {
+            let parent = self.directory(split(dir).0)?;
+            let source = parent.source.enter(parent.source.judge(dir, true)?);
+            let is_ignored = source.repository().is_some() && source.standing().ignored;
+            let closed = parent.closed.or(is_ignored.then(|| (dir.into(), IGNORED)));
+            here = ViewDirectory {
+                source,
+                closed,
+                hidden: parent.hidden || self.hidden.ignores(dir, true),
+            };
         }
-        let mut place = if dir.is_empty() { Place::default() } else { self.place(split(dir).0)? };
-        if place.ignored.is_none() && place.rules.ignores(dir, true) {
-            place.ignored = Some(dir.into());
-        }
-        let scope = self.snapshot.scope();
-        let declared = scope.repositories.iter().any(|repository| repository.root == dir);
-        let counts = declared || (place.ignored.is_none() && place.repository.is_some());
+        let declared = self.snapshot.scope().repositories.iter().any(|it| it.root == dir);
+        let pinned = self.snapshot.about.repositories.iter().find(|it| it.root == dir);
+        let counts =
+            declared || pinned.is_some() || here.closed.is_none() && here.source.admits_source();
         if counts && self.is_real(dir)? {
             let real = path::under(&self.view.root(), dir);
-            let repository = match declared {
-                // If the task has wrecked its `.git`, the real one still has the rules.
-                true => {
-                    Some(Repository::open(&real).or_else(|_| Repository::open(&scope.real(dir)))?)
-                }
-                false => look(&real.join(".git"))?.and_then(|_| Repository::open(&real).ok()),
+            let reason = match pinned {
+                Some(pinned) => pinned.ignored.then_some(IGNORED),
+                None => self.is_another_checkout(dir, &real, &here.source)?,
             };
-            if let Some(repository) = repository {
-                let rules = repository.rules(dir).with(dir, b".pnpm-store/");
-                let repository = Some((dir.into(), Rc::new(repository)));
-                place = Place { repository, rules, ignored: None };
+            if let Some(reason) = reason {
+                here.source = here.source.enter(Standing::never_source());
+                here.closed.get_or_insert((dir.into(), reason));
+            } else if let Some(source) = self.enter_repository(dir, &real, declared)? {
+                (here.source, here.closed) = (source, None);
             }
-            let text = open_dir(CWD, as_bytes(&real)).map(gitignore).unwrap_or_default();
-            place.rules = place.rules.with(dir, &text);
+            let read = || open_dir(CWD, as_bytes(&real)).map(gitignore).unwrap_or_default();
+            here.source.add_ignore_file(dir, read);
         }
-        self.places.insert(dir.into(), place.clone());
-        Ok(place)
+        self.known.insert(dir.into(), here.clone());
+        Ok(here)
+    }
+
+    /// Why a directory that had no repository at the pin holds files that would land loose.
+    fn is_another_checkout(
+        &self,
+        dir: &[u8],
+        real: &Path,
+        source: &SourceRules,
+    ) -> Result<Option<&'static str>> {
+        if self.absent_submodules.contains(dir.as_bstr())
+            && (!self.index_touched || source.standing().is_entry())
+        {
+            return Ok(Some(SUBMODULE));
+        }
+        // Its pointer may hold the path at which only the task sees the view, so it is not followed.
+        let pointer = look(&real.join(".git"))?
+            .filter(Stat::is_file)
+            .and_then(|_| std::fs::read(real.join(".git")).ok());
+        let is_linked = |text: &Vec<u8>| split(split(text.trim_end()).0).1 == b"worktrees";
+        Ok(pointer.filter(is_linked).map(|_| WORKTREE))
+    }
+
+    fn enter_repository(
+        &self,
+        dir: &[u8],
+        real: &Path,
+        declared: bool,
+    ) -> Result<Option<SourceRules>> {
+        if !declared && look(&real.join(".git"))?.is_none() {
+            return Ok(None);
+        }
+        // What the user's settings ignored at the pin stays ignored in another environment.
+        let inside = path::join(dir, b".git");
+        let holder = self.snapshot.about.holder(&inside).map(|(it, _)| it.private(USER_EXCLUDES));
+        let at_pin = holder.map(|it| self.snapshot.read_at(&it)).transpose()?.flatten();
+        let open = |work_tree: &Path| -> Result<SourceRules> {
+            let repository = Arc::new(Repository::open(work_tree)?);
+            let rules = repository.rules(dir, at_pin.as_deref().unwrap_or_default())?;
+            Ok(SourceRules::new(repository, rules.with(dir, b".pnpm-store/"), self.index_touched))
+        };
+        match open(real) {
+            // If the task has wrecked its `.git`, the real one still has the rules.
+            Err(_) if declared => open(&self.snapshot.scope().real(dir)).map(Some),
+            opened => Ok(opened.ok()),
+        }
     }
 }
 

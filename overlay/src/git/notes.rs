@@ -11,22 +11,25 @@ use crate::{Context, Error, Result, Snapshot};
 /// The name carries the format.
 pub const NOTES: &str = "iop-agent-1";
 
+/// Beside the notes: the text of the user's own ignore file at the pin.
+pub const USER_EXCLUDES: &str = "iop-agent-excludes";
+
 /// A git mode and an object id.
-pub type Stored = (u32, Vec<u8>);
+pub type StoredFile = (u32, Vec<u8>);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Notes {
     /// What the synthetic commit needs in the git directory: loose objects and LFS files.
     pub objects: Vec<BString>,
     /// The paths that the synthetic commit changes, with what the real HEAD has there.
-    pub(crate) dirty: BTreeMap<BString, Option<Stored>>,
+    pub(crate) dirty: BTreeMap<BString, Option<StoredFile>>,
     pub(crate) gitlinks: Vec<(Vec<u8>, Vec<u8>)>,
     /// The files that had to be read, by the hash of all that decides their id.
-    pub(crate) hashed: BTreeMap<[u8; 32], Hashed>,
+    pub(crate) hashed: BTreeMap<[u8; 32], HashedFile>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Hashed {
+pub struct HashedFile {
     pub id: Vec<u8>,
     pub objects: Vec<BString>,
 }

@@ -6,10 +6,10 @@ use bstr::{BString, ByteSlice};
 use gix::ObjectId;
 use gix::refs::FullName;
 
-use super::run;
+use super::command::run;
 use crate::Result;
 
-pub struct Ref {
+pub struct ListedRef {
     pub name: BString,
     pub id: ObjectId,
     /// Empty unless it is symbolic.
@@ -17,14 +17,14 @@ pub struct Ref {
 }
 
 /// The refs that a pattern matches, such as `refs` or `HEAD`, sorted.
-pub fn list(work_tree: &Path, pattern: &str) -> Result<Vec<Ref>> {
+pub fn list(work_tree: &Path, pattern: &str) -> Result<Vec<ListedRef>> {
     let format = "--format=%(refname) %(objectname) %(symref)";
     let text = run(work_tree, &[&"for-each-ref", &"--include-root-refs", &format, &pattern], b"")
         .map_err(|error| error.hint("a repository in reftable format needs git 2.45"))?;
     let parse = |line: &[u8]| {
         let mut words = line.split_str(" ");
         let (name, id) = (words.next()?.into(), ObjectId::from_hex(words.next()?).ok()?);
-        Some(Ref { name, id, target: words.next()?.into() })
+        Some(ListedRef { name, id, target: words.next()?.into() })
     };
     Ok(text.lines().filter_map(parse).collect())
 }

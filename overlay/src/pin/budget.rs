@@ -4,18 +4,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bstr::BString;
 
-use super::Pin;
+use super::context::Pinning;
 use crate::snapshot::Node;
 use crate::{Context, Error, Result, path};
 
 #[derive(Default, Clone, Copy)]
-struct Size {
+struct StoredSize {
     all: u64,
     /// What the store does not hold yet.
     new: u64,
 }
 
-impl Size {
+impl StoredSize {
     fn of(node: &Node) -> Self {
         let all = if node.stat.is_dir() { 0 } else { node.stat.size };
         let own = Self { all, new: if node.blob.is_some() { 0 } else { all } };
@@ -27,7 +27,7 @@ impl Size {
     }
 }
 
-impl Pin<'_> {
+impl Pinning<'_> {
     /// Keeps ignored paths whole, smallest first, while they fit. Source is never left out.
     pub(super) fn fit_budget(&self, root: &mut Node) -> Result<()> {
         let store = self.writer.store.dir();
@@ -43,7 +43,7 @@ impl Pin<'_> {
             .hint("free some disk space, or set IOP_STATE_DIR to a larger disk"));
         }
         ignored.sort_by(|a, b| (a.1.all, &a.0).cmp(&(b.1.all, &b.0)));
-        let mut kept = Size::default();
+        let mut kept = StoredSize::default();
         for (path, size) in ignored {
             let limit = match kept.plus(size) {
                 sum if sum.all > self.options.store_limit => "store_limit",
@@ -61,15 +61,15 @@ impl Pin<'_> {
     }
 
     /// Lists the outermost ignored paths, and returns the new bytes of source.
-    fn gather(&self, dir: &Node, prefix: &[u8], ignored: &mut Vec<(BString, Size)>) -> u64 {
+    fn gather(&self, dir: &Node, prefix: &[u8], ignored: &mut Vec<(BString, StoredSize)>) -> u64 {
         let mut source = 0;
         for child in &dir.children {
             if !child.is_source() {
-                ignored.push((path::join(prefix, &child.name), Size::of(child)));
+                ignored.push((path::join(prefix, &child.name), StoredSize::of(child)));
             } else if child.stat.is_dir() {
                 source += self.gather(child, &path::join(prefix, &child.name), ignored);
             } else {
-                source += Size::of(child).new;
+                source += StoredSize::of(child).new;
             }
         }
         source

@@ -10,25 +10,27 @@ use rayon::prelude::*;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Pin;
-use super::scan::{is_git_object, open_dir};
-use crate::path::{self, as_bytes, as_path, printable};
+use super::context::Pinning;
+use super::scan::{Keep, is_git_object, open_dir};
+use crate::path::{self, as_bytes, as_path};
 use crate::snapshot::{Node, RACY};
 use crate::stat::{Stat, Xattrs};
 use crate::store::{Blob, LARGE};
-use crate::{Context, Error, Result};
+use crate::{Context, Result};
 
 /// How often a file that keeps changing is read.
 const READS: u32 = 8;
+/// How often a git directory that keeps losing files is scanned.
+const SCANS: u32 = 4;
 
-enum Failure {
+enum ReadFailure {
     /// The workspace's file cannot be had: it is left out.
     Read(io::Error),
     Restless,
     Store(io::Error),
 }
 
-impl From<Errno> for Failure {
+impl From<Errno> for ReadFailure {
     fn from(errno: Errno) -> Self {
         Self::Read(errno.into())
     }
@@ -38,7 +40,23 @@ fn is_pending(node: &Node) -> bool {
     if node.stat.is_dir() { node.children.iter().any(is_pending) } else { node.blob.is_none() }
 }
 
-impl Pin<'_> {
+impl Pinning<'_> {
+    /// Scans and stores a directory of git's, which the snapshot will have at `tree_path`. `keep`
+    /// is asked of each tree path below it.
+    pub fn copy_git_dir(&self, real: &Path, tree_path: &[u8], keep: Keep) -> Result<Node> {
+        let mut scans = 0;
+        loop {
+            let vanished = self.vanished.load(Relaxed);
+            let mut node = self.scan_plain(real, tree_path, keep)?;
+            self.store_contents(&mut node, real, tree_path)?;
+            scans += 1;
+            // What `git gc` takes away under the scan is in a pack that the scan may have missed.
+            if self.vanished.load(Relaxed) == vanished || scans == SCANS {
+                return Ok(node);
+            }
+        }
+    }
+
     /// Stores every file below `node` that has no blob yet. `real` is where it was scanned.
     pub(super) fn store_contents(&self, node: &mut Node, real: &Path, path: &[u8]) -> Result<()> {
         let dir = open_dir(CWD, as_bytes(&real.join("."))).at("read", real)?;
@@ -65,16 +83,12 @@ impl Pin<'_> {
             self.progress.done.fetch_add(size, Relaxed);
             match stored {
                 Ok(()) => {}
-                Err(Failure::Store(error)) => return Err(error).at("store", &real),
-                Err(Failure::Restless) if child.is_source() => {
-                    return Err(Error::new(format!("{} keeps changing", printable(&path)))
-                        .hint("stop what writes to it, or add it to .gitignore or `hide`"));
-                }
-                Err(Failure::Restless) => self.leave_out(&path, "keeps changing"),
-                Err(Failure::Read(error)) if error.kind() == io::ErrorKind::NotFound => {
+                Err(ReadFailure::Store(error)) => return Err(error).at("store", &real),
+                Err(ReadFailure::Restless) => self.leave_out(&path, "keeps changing"),
+                Err(ReadFailure::Read(error)) if error.kind() == io::ErrorKind::NotFound => {
                     self.vanished.fetch_add(1, Relaxed);
                 }
-                Err(Failure::Read(error)) => {
+                Err(ReadFailure::Read(error)) => {
                     self.leave_out(&path, format!("unreadable: {}", error.kind()));
                 }
             }
@@ -90,7 +104,7 @@ impl Pin<'_> {
         node: &mut Node,
         real: &Path,
         path: &[u8],
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ReadFailure> {
         if node.stat.size >= LARGE
             && !node.is_source()
             && is_git_object(path)
@@ -102,7 +116,7 @@ impl Pin<'_> {
         for attempt in 1..=READS {
             let (blob, after) = self.read(dir, node)?;
             // A log that only grows is as good as any cut of it.
-            let grew = attempt > 1 && !node.is_source() && after.size > node.stat.size;
+            let grew = attempt > 1 && after.size > node.stat.size;
             if (after == node.stat && blob.size == after.size) || grew {
                 (node.stat.size, node.blob) = (blob.size, Some(blob));
                 if grew || node.stat.is_as_new_as(self.started) {
@@ -115,27 +129,30 @@ impl Pin<'_> {
             }
             node.stat = after;
         }
-        Err(Failure::Restless)
+        Err(ReadFailure::Restless)
     }
 
     /// Stores a file once, and says how it stood afterwards.
-    fn read(&self, dir: BorrowedFd, node: &mut Node) -> Result<(Blob, Stat), Failure> {
+    fn read(&self, dir: BorrowedFd, node: &mut Node) -> Result<(Blob, Stat), ReadFailure> {
         if node.stat.is_symlink() {
             let target = rustix::fs::readlinkat(dir, &node.name[..], Vec::new())?;
-            let blob = self.writer.add(target.as_bytes()).map_err(Failure::Store)?;
+            let blob = self.writer.add(target.as_bytes()).map_err(ReadFailure::Store)?;
             return Ok((blob, Stat::at(dir, &node.name)?));
         }
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::openat(dir, &node.name[..], flags, Mode::empty())?);
         let blob = if node.stat.size >= LARGE {
+            if !Stat::at(&file, b"")?.is_file() {
+                return Err(ReadFailure::Restless);
+            }
             self.writer.add_large(&file)
         } else {
             let mut content = Vec::with_capacity(node.stat.size as usize);
-            (&file).take(node.stat.size).read_to_end(&mut content).map_err(Failure::Read)?;
+            (&file).take(node.stat.size).read_to_end(&mut content).map_err(ReadFailure::Read)?;
             self.writer.add(&content)
         };
         node.xattrs = user_xattrs(&file);
-        Ok((blob.map_err(Failure::Store)?, Stat::at(&file, b"")?))
+        Ok((blob.map_err(ReadFailure::Store)?, Stat::at(&file, b"")?))
     }
 }
 

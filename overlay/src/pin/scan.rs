@@ -1,6 +1,5 @@
 //! The parallel stat walk: what is there, what is source, and what the last pin already holds.
 
-use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -13,8 +12,10 @@ use rayon::prelude::*;
 use rustix::fs::{CWD, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 
-use super::Pin;
-use crate::git::{Repository, Rules, Tracked};
+use super::context::Pinning;
+use crate::git::Repository;
+use crate::git::ignore::{GITIGNORE, gitignore};
+use crate::git::source::SourceRules;
 use crate::path::{self, as_bytes, below, printable};
 use crate::snapshot::{Index, Node, RACY, SOURCE};
 use crate::stat::Stat;
@@ -24,42 +25,38 @@ use crate::{Context, Error, Result};
 const DEPTH_LIMIT: usize = 256;
 
 /// A repository that gets private metadata.
-pub struct Found {
+pub struct FoundRepository {
     /// The tree path of its work tree.
     pub root: BString,
     pub repository: Arc<Repository>,
-    /// It lies in an ignored directory, so it has no source.
+    /// It has no source.
     pub ignored: bool,
+    /// Lines for a view's `info/exclude`, for ignored files that its own rules may not match.
+    pub excludes: Vec<u8>,
 }
 
 /// Whether to take a tree path.
 pub type Keep<'a> = &'a (dyn Fn(&[u8]) -> bool + Sync);
 
 struct Scan<'a> {
-    pin: &'a Pin<'a>,
+    pin: &'a Pinning<'a>,
     /// Given for a directory of git's, where nothing is source, hidden or a repository.
     keep: Option<Keep<'a>>,
     outermost: Vec<&'a [u8]>,
-    found: Mutex<Vec<Found>>,
+    found: Mutex<Vec<FoundRepository>>,
 }
 
 /// What holds in one directory.
 #[derive(Clone, Default)]
-struct Place {
+struct ScannedDir {
     path: BString,
     depth: usize,
     previous: Option<Index>,
-    /// The innermost repository.
-    repository: Option<Arc<Repository>>,
-    tracked: Tracked,
-    rules: Rules,
-    ignored: bool,
-    /// Neither allowed by the ignore rules nor in the index: nothing below is source.
-    foreign: bool,
+    source: SourceRules,
 }
 
-impl Pin<'_> {
-    pub(super) fn scan(&self) -> Result<(Node, Vec<Found>)> {
+impl Pinning<'_> {
+    pub(super) fn scan(&self) -> Result<(Node, Vec<FoundRepository>)> {
         let scope = &self.options.scope;
         let scan =
             Scan { pin: self, keep: None, outermost: scope.outermost(), found: Mutex::default() };
@@ -78,28 +75,26 @@ pub(crate) fn open_dir(dir: impl AsFd, name: &[u8]) -> rustix::io::Result<OwnedF
     rustix::fs::openat(dir, name, flags, Mode::empty())
 }
 
+/// A directory's names, sorted.
 pub(crate) fn list(dir: &OwnedFd) -> rustix::io::Result<Vec<BString>> {
+    Ok(list_with_places(dir)?.into_iter().map(|(name, _)| name).collect())
+}
+
+/// A directory's names, sorted, each with its place in the filesystem's listing, from 1.
+fn list_with_places(dir: &OwnedFd) -> rustix::io::Result<Vec<(BString, u32)>> {
     let mut buffer = Vec::<MaybeUninit<u8>>::new();
     buffer.resize_with(32 << 10, MaybeUninit::uninit);
     let (mut entries, mut names) = (RawDir::new(dir, &mut buffer), Vec::new());
     while let Some(entry) = entries.next() {
         match entry?.file_name().to_bytes() {
             b"." | b".." => {}
-            name => names.push(BString::from(name)),
+            name => names.push((BString::from(name), names.len() as u32 + 1)),
         }
     }
     names.sort_unstable();
+    // A name that is deleted and made again during the listing can come twice.
+    names.dedup_by(|a, b| a.0 == b.0);
     Ok(names)
-}
-
-/// The text of a directory's `.gitignore`. Like git, this follows no symlink.
-pub(crate) fn gitignore(dir: impl AsFd) -> Vec<u8> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let mut text = Vec::new();
-    if let Ok(file) = rustix::fs::openat(dir, ".gitignore", flags, Mode::empty()) {
-        let _ = std::fs::File::from(file).read_to_end(&mut text);
-    }
-    text
 }
 
 /// Whether a path is a file in git's object database that its name and size identify.
@@ -117,43 +112,48 @@ pub(crate) fn is_git_object(tree_path: &[u8]) -> bool {
 impl Scan<'_> {
     fn root(&self, real: &Path, tree_path: &[u8]) -> Result<Node> {
         let dir = open_dir(CWD, as_bytes(&real.join("."))).at("read", real)?;
-        let place = Place {
+        let place = ScannedDir {
             path: tree_path.into(),
             previous: self.pin.previous_at(tree_path),
-            foreign: self.keep.is_some(),
-            ..Place::default()
+            ..ScannedDir::default()
         };
         let name = path::split(tree_path).1.into();
         let stat = Stat::at(&dir, b"").at("read", real)?;
-        Ok(Node { name, stat, children: self.children(&dir, place)?, ..Node::default() })
+        let names = list_with_places(&dir).at("list", real)?;
+        Ok(Node { name, stat, children: self.children(&dir, names, place)?, ..Node::default() })
     }
 
-    fn children(&self, dir: &OwnedFd, mut place: Place) -> Result<Vec<Node>> {
-        let scope = &self.pin.options.scope;
-        let mut names = list(dir).at("list", scope.real(&place.path))?;
-        let has = |name: &str| names.binary_search_by(|it| it[..].cmp(name.as_bytes())).ok();
-        let (git, has_rules) = (has(".git"), has(".gitignore").is_some());
+    fn children(
+        &self,
+        dir: &OwnedFd,
+        mut names: Vec<(BString, u32)>,
+        mut place: ScannedDir,
+    ) -> Result<Vec<Node>> {
+        let has = |name: &[u8]| names.binary_search_by(|it| it.0[..].cmp(name)).ok();
+        let (git, has_rules) = (has(b".git"), has(GITIGNORE).is_some());
         if let Some(position) = git
             && self.enter_repository(&mut place)?
         {
             names.remove(position);
         }
-        if has_rules && !place.ignored && place.repository.is_some() {
-            place.rules = place.rules.with(&place.path, &gitignore(dir));
+        if has_rules {
+            place.source.add_ignore_file(&place.path, || gitignore(dir));
         }
-        let nodes = names.into_par_iter().map(|name| self.child(dir.as_fd(), name, &place));
+        let nodes = names.into_par_iter().map(|(name, listed)| {
+            Ok(self.child(dir.as_fd(), name, &place)?.map(|node| Node { listed, ..node }))
+        });
         nodes.filter_map(Result::transpose).collect()
     }
 
     /// Takes up the repository in this directory, if its `.git` is to be replaced.
-    fn enter_repository(&self, place: &mut Place) -> Result<bool> {
+    fn enter_repository(&self, place: &mut ScannedDir) -> Result<bool> {
         let scope = &self.pin.options.scope;
         let declared = scope.repositories.iter().any(|it| it.root == place.path);
         if self.keep.is_some() || self.is_passage(&place.path) {
             return Ok(false);
         }
         let real = scope.real(&place.path);
-        let inert = !declared && (place.foreign || place.repository.is_none());
+        let mut inert = !declared && !place.source.admits_source();
         // An ignored repository is copied as it is, unless its metadata leads elsewhere.
         if inert && real.join(".git").is_dir() && !real.join(".git/worktrees").exists() {
             return Ok(false);
@@ -167,16 +167,18 @@ impl Scan<'_> {
                 return Ok(true);
             }
         };
-        self.found.lock().push(Found {
-            root: place.path.clone(),
-            repository: repository.clone(),
-            ignored: inert,
-        });
-        if !inert {
-            place.rules = repository.rules(&place.path);
-            (place.repository, place.tracked) = (Some(repository), Tracked::default());
-            (place.ignored, place.foreign) = (false, false);
+        if let Some(outer) = place.source.repository().filter(|_| !declared && !inert) {
+            // A worktree inside its own repository is another branch's checkout, not this one's work.
+            inert = outer.dirs()?.1 == repository.dirs()?.1;
         }
+        place.source = match inert {
+            true => SourceRules::default(),
+            false => {
+                SourceRules::new(repository.clone(), repository.rules(&place.path, b"")?, true)
+            }
+        };
+        let (root, excludes) = (place.path.clone(), Vec::new());
+        self.found.lock().push(FoundRepository { root, repository, ignored: inert, excludes });
         Ok(true)
     }
 
@@ -185,7 +187,7 @@ impl Scan<'_> {
         self.keep.is_none() && !self.outermost.iter().any(|root| below(root, dir).is_some())
     }
 
-    fn child(&self, dir: BorrowedFd, name: BString, parent: &Place) -> Result<Option<Node>> {
+    fn child(&self, dir: BorrowedFd, name: BString, parent: &ScannedDir) -> Result<Option<Node>> {
         let (pin, path) = (self.pin, path::join(&parent.path, &name));
         if self.keep.is_some_and(|keep| !keep(&path)) {
             return Ok(None);
@@ -202,7 +204,9 @@ impl Scan<'_> {
         if self.keep.is_none() && pin.hidden.ignores(&path, stat.is_dir()) {
             return Ok(None);
         }
-        let (ignored, foreign, tracked) = self.classify(&path, &stat, parent, &name)?;
+        let mut standing = parent.source.judge(&path, stat.is_dir())?;
+        standing.ignored |= !standing.tracked && pin.withheld.contains(&path);
+        let foreign = !standing.is_source();
         if pin.shares.iter().any(|share| share.as_bytes() == path) {
             return self.share(&path, &stat, foreign).map(Some);
         }
@@ -214,15 +218,15 @@ impl Scan<'_> {
                 pin.leave_out(&path, format!("nested more than {DEPTH_LIMIT} deep"));
                 return Ok(None);
             }
-            let dir = match open_dir(dir, &node.name) {
-                Ok(dir) => dir,
+            let listed =
+                open_dir(dir, &node.name).and_then(|dir| Ok((list_with_places(&dir)?, dir)));
+            let (names, dir) = match listed {
+                Ok(listed) => listed,
                 Err(errno) => return Ok(self.unreadable(&path, errno)),
             };
-            let (repository, rules) = (parent.repository.clone(), parent.rules.clone());
-            let depth = parent.depth + 1;
-            let place =
-                Place { path, depth, previous, repository, tracked, rules, ignored, foreign };
-            node.children = self.children(&dir, place)?;
+            let (depth, source) = (parent.depth + 1, parent.source.enter(standing));
+            node.children =
+                self.children(&dir, names, ScannedDir { path, depth, previous, source })?;
             if node.children.iter().any(Node::is_source) {
                 node.flags |= SOURCE;
             }
@@ -235,28 +239,6 @@ impl Scan<'_> {
             return Ok(None);
         }
         Ok(Some(node))
-    }
-
-    /// Whether the ignore rules match a path, whether it is no source, and what is tracked in it.
-    fn classify(
-        &self,
-        path: &[u8],
-        stat: &Stat,
-        parent: &Place,
-        name: &[u8],
-    ) -> Result<(bool, bool, Tracked)> {
-        let Some(repository) = parent.repository.as_ref().filter(|_| !parent.foreign) else {
-            return Ok((true, true, Tracked::default()));
-        };
-        if name.eq_ignore_ascii_case(b".git") {
-            return Ok((true, true, Tracked::default()));
-        }
-        let (tracked, below) = repository.find(&parent.tracked, name)?;
-        if tracked && !stat.is_dir() {
-            return Ok((false, false, below));
-        }
-        let ignored = parent.ignored || parent.rules.ignores(path, stat.is_dir());
-        Ok((ignored, ignored && !tracked, below))
     }
 
     /// Takes over the stored content of a file that has not changed since the last pin.
@@ -273,7 +255,9 @@ impl Scan<'_> {
 
     fn unreadable(&self, path: &[u8], errno: Errno) -> Option<Node> {
         match errno {
-            Errno::NOENT => _ = self.pin.vanished.fetch_add(1, Relaxed),
+            Errno::NOENT | Errno::NOTDIR | Errno::LOOP => {
+                _ = self.pin.vanished.fetch_add(1, Relaxed)
+            }
             _ => self.pin.leave_out(path, format!("unreadable: {}", errno.kind())),
         }
         None

@@ -8,8 +8,8 @@ use bstr::BString;
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
+use super::index::{About, Entry, FORMAT, Header, Index, MAGIC, SOURCE, Snapshot};
 use super::source::Fingerprint;
-use super::{About, Entry, FORMAT, Header, Index, MAGIC, SOURCE, Snapshot};
 use crate::stat::Stat;
 use crate::store::Blob;
 use crate::{Context, Hash, Kind, Result, State, durable, path};
@@ -23,6 +23,8 @@ pub struct Node {
     pub blob: Option<Blob>,
     /// Encoded with postcard; empty if there are none.
     pub xattrs: Vec<u8>,
+    /// Its place in the listing of its real directory, from 1. With 0 it comes after those.
+    pub listed: u32,
     /// Sorted by name.
     pub children: Vec<Node>,
 }
@@ -62,6 +64,16 @@ impl Node {
         }
     }
 
+    /// The directory at a path, made where something else or nothing is.
+    pub fn make_dirs(&mut self, path: &[u8], like: &Stat) -> &mut Self {
+        path::names(path).fold(self, |dir, name| {
+            if !dir.find(name).is_some_and(|child| child.stat.is_dir()) {
+                dir.insert(Self::synthetic(name, libc::S_IFDIR | 0o755, None, like));
+            }
+            dir.find_mut(name).expect("it was just added")
+        })
+    }
+
     pub fn remove(&mut self, path: &[u8]) -> Option<Self> {
         let (dir, name) = path::split(path);
         let dir = self.find_mut(dir)?;
@@ -70,7 +82,7 @@ impl Node {
 }
 
 impl Snapshot {
-    /// Writes the index of a tree whose contents are stored, and makes it the latest.
+    /// Writes the index of a tree whose contents are stored.
     pub(crate) fn create(state: &State, root: &Node, mut about: About) -> Result<Self> {
         let (mut entries, strings) = flatten(root);
         join_hard_links(&mut entries);
@@ -97,20 +109,25 @@ impl Snapshot {
         if !path.exists() {
             durable::write_parts(&path, &parts)?;
         }
-        if Self::latest(state) != Some(id) {
-            let link = state.snapshots().join(format!("latest-{:x}", crate::unique()));
-            symlink(id.to_string(), &link)
-                .and_then(|()| fs::rename(&link, state.snapshots().join("latest")))
-                .at("write", &link)?;
-        }
         Self::open(state, id)
+    }
+
+    /// Makes it the one that the next pin compares with.
+    pub(crate) fn make_latest(&self, state: &State) -> Result<()> {
+        if Self::latest(state) == Some(self.id) {
+            return Ok(());
+        }
+        let link = state.snapshots().join(format!("latest-{:x}", crate::unique()));
+        symlink(self.id.to_string(), &link)
+            .and_then(|()| fs::rename(&link, state.snapshots().join("latest")))
+            .at("write", &link)
     }
 }
 
 fn flatten(root: &Node) -> (Vec<Entry>, Vec<u8>) {
     let (mut entries, mut strings) = (Vec::new(), Vec::new());
-    let mut queue = VecDeque::from([(root, 0)]);
-    while let Some((node, parent)) = queue.pop_front() {
+    let mut queue = VecDeque::from([(root, 0, 0)]);
+    while let Some((node, parent, listed)) = queue.pop_front() {
         let index = entries.len() as Index;
         let subdirectories = node.children.iter().filter(|child| child.stat.is_dir()).count();
         let (first, links) = match node.stat.is_dir() {
@@ -128,11 +145,14 @@ fn flatten(root: &Node) -> (Vec<Entry>, Vec<u8>) {
             xattrs: node.xattrs.len() as u32,
             name_length: node.name.len() as u16,
             flags: node.flags,
-            reserved: 0,
+            listed,
         });
         strings.extend_from_slice(&node.name);
         strings.extend_from_slice(&node.xattrs);
-        queue.extend(node.children.iter().map(|child| (child, index)));
+        let mut order: Vec<i32> = (0..node.children.len() as i32).collect();
+        order.sort_by_key(|at| node.children[*at as usize].listed.wrapping_sub(1));
+        let children = node.children.iter().zip(order).zip(0..);
+        queue.extend(children.map(|((child, listed), at)| (child, index, listed - at)));
     }
     (entries, strings)
 }

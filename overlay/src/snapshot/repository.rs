@@ -31,13 +31,16 @@ pub struct Pinned {
     /// What the linked worktrees of the repository share. For the main one, `git_dir`.
     #[serde(with = "path::os_text")]
     pub(crate) common_dir: PathBuf,
+    /// It has no source: it is in an ignored directory, or another checkout of a repository around it.
+    #[serde(default)]
+    pub ignored: bool,
     pub(crate) sha256: bool,
     pub(crate) reftable: bool,
     pub(crate) has_submodules: bool,
     /// The hash of all that the synthetic commit and the index were made from.
     pub(crate) inputs: Hash,
-    pub(crate) git: Installed,
-    pub(crate) location: Option<Location>,
+    pub(crate) git: InstalledGit,
+    pub(crate) location: Option<CacheLocation>,
 }
 
 impl Pinned {
@@ -59,7 +62,7 @@ impl Pinned {
 
 /// The git on `PATH`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Installed {
+pub struct InstalledGit {
     /// The program's inode and ctime.
     pub(crate) file: (u64, i64),
     pub can_monitor: bool,
@@ -67,7 +70,7 @@ pub struct Installed {
 
 /// Where an index has room for its work tree's path.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Location {
+pub struct CacheLocation {
     pub(crate) offset: usize,
     /// The state of the checksum there, so that a view hashes only the rest.
     pub(crate) checksum: String,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::BString;
 
-use super::{Entry, Index, ROOT, Snapshot};
+use super::index::{Entry, Index, ROOT, Snapshot};
 use crate::{Hash, Kind, Operation, RepoPath, Result, Version, path};
 
 /// Hashes one directory, given its source entries in order of name.

@@ -5,32 +5,33 @@ use std::cell::OnceCell;
 use bstr::BString;
 use bytes::Bytes;
 use gix::ObjectId;
-use gix::index::entry::{Flags, Mode, Stage};
+use gix::index::entry::{Flags, Mode};
 use gix::objs::Kind;
 use rayon::prelude::*;
 use zerocopy::IntoBytes;
 
-use super::index::{self, Entry, git_stat, time};
-use super::monitor::{self, Checksum, Ignores};
-use super::objects::Made;
-use super::trees::{Difference, Tree};
+use super::checksum::IndexChecksum;
+use super::index::{self, is_plain, is_unchanged};
+use super::monitor::{self, IgnoreFileIds};
+use super::objects::PrivateFiles;
+use super::trees::{CommitEntry, CommitTree, HeadDifference};
 use crate::git::clean::{Cleaner, is_attributes};
-use crate::git::notes::{Hashed, Notes};
-use crate::git::{Repository, Tracked};
+use crate::git::ignore::GITIGNORE;
+use crate::git::notes::{HashedFile, Notes};
+use crate::git::repository::{Repository, TrackedRange};
 use crate::snapshot::Node;
-use crate::snapshot::{Location, Pinned};
+use crate::snapshot::{CacheLocation, Pinned};
 use crate::{Context, Hash, Result, path};
 
 const AUTHOR: &str = "iop-agent <iop-agent@localhost>";
 const MESSAGE: &str = "Uncommitted work in the workspace";
 /// The date of a synthetic commit that has no parent to take one from: 2000-01-01.
 const FIRST_DATE: i64 = 946_684_800;
-const IGNORE: &[u8] = b".gitignore";
 
 /// All that the commit and the index are made from.
-pub struct Inputs<'a> {
+pub struct CommitInputs<'a> {
     pub repository: &'a Repository,
-    pub made: &'a Made<'a>,
+    pub made: &'a PrivateFiles<'a>,
     pub work_tree: &'a Node,
     pub head: Option<ObjectId>,
     /// The repositories inside this one, by their paths in it.
@@ -43,13 +44,13 @@ pub struct Inputs<'a> {
     pub ignored: bool,
 }
 
-pub struct Outcome {
+pub struct SyntheticCommit {
     pub start: Option<ObjectId>,
-    pub location: Option<Location>,
+    pub location: Option<CacheLocation>,
     pub notes: Notes,
 }
 
-impl<'a> Inputs<'a> {
+impl<'a> CommitInputs<'a> {
     pub fn hash(&self) -> Result<Hash> {
         let index = self.repository.index()?;
         let inner: Vec<_> = self.inner.iter().map(|(path, it)| (path, &it.start)).collect();
@@ -68,7 +69,7 @@ impl<'a> Inputs<'a> {
     }
 
     fn hash_below(&self, dir: &Node) -> Hash {
-        let counts = |it: &&Node| it.is_source() || self.ignored || it.name == IGNORE;
+        let counts = |it: &&Node| it.is_source() || self.ignored || it.name == GITIGNORE;
         let dirs: Vec<_> =
             dir.children.iter().filter(|it| it.stat.is_dir()).filter(counts).collect();
         let hashes: Vec<_> = dirs.par_iter().map(|dir| self.hash_below(dir)).collect();
@@ -85,7 +86,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// Adds the objects and the index to `made`. `known` are the previous pin's notes.
-    pub fn commit(&self, known: &Notes) -> Result<Outcome> {
+    pub fn commit(&self, known: &Notes) -> Result<SyntheticCommit> {
         let (git, mut notes) = (self.repository.local(), Notes::default());
         let mut entries = self.entries()?;
         let attributes = self.attributes(&entries)?;
@@ -93,10 +94,10 @@ impl<'a> Inputs<'a> {
         let links = entries.iter().filter(|entry| entry.mode == Mode::COMMIT);
         notes.gitlinks = links.map(|it| (it.path.to_vec(), it.id.as_bytes().to_vec())).collect();
 
-        let root = Tree::of(self.made, b"", &entries, 0)?;
+        let root = CommitTree::of(self.made, b"", &entries, 0)?;
         let parent = self.head.map(|id| git.find_commit(id)).transpose()?;
         let old = parent.as_ref().map(|it| it.tree_id()).transpose()?.map(gix::Id::detach);
-        Difference { git: &git, made: self.made, notes: &mut notes }.record(
+        HeadDifference { git: &git, made: self.made, notes: &mut notes }.record(
             b"",
             old,
             Some(&root),
@@ -115,12 +116,12 @@ impl<'a> Inputs<'a> {
         }
         notes.objects.sort();
         notes.objects.dedup();
-        Ok(Outcome { start, location: self.write_index(&root, &attributes)?, notes })
+        Ok(SyntheticCommit { start, location: self.write_index(&root, &attributes)?, notes })
     }
 
     /// Every path of the commit, in git's order. A file that has to be read has a null id.
-    fn entries(&self) -> Result<Vec<Entry<'a>>> {
-        let (git, index) = (self.repository.local(), self.repository.index()?);
+    fn entries(&self) -> Result<Vec<CommitEntry<'a>>> {
+        let (git, index) = (self.repository.configured()?, self.repository.index()?);
         let trusts = |key: &str| git.config_snapshot().boolean(key).unwrap_or(true);
         let (modes, symlinks) = (trusts("core.fileMode"), trusts("core.symlinks"));
         let mut entries = Vec::with_capacity(index.state.entries().len());
@@ -142,20 +143,21 @@ impl<'a> Inputs<'a> {
             } else if is_file(entry.mode) && !modes {
                 entry.mode = if is_file(was) { was } else { Mode::FILE };
             }
-            let Some((staged, node)) = staged.filter(|it| is_plain(it)).zip(entry.node) else {
-                continue;
-            };
-            // As in git: equal stat data prove nothing for a file as new as the index.
-            let same = gix::index::entry::Stat { dev: 0, ..staged.stat } == git_stat(&node.stat);
-            let smudged = node.stat.size == 0 && !staged.id.is_empty_blob();
-            if same && !smudged && staged.stat.ctime < time(index.stat.mtime) {
+            if let Some((staged, node)) = staged.zip(entry.node)
+                && is_unchanged(staged, &node.stat, &index.stat)
+            {
                 entry.id = staged.id;
             }
         }
         Ok(entries)
     }
 
-    fn gather(&self, dir: &'a Node, prefix: &[u8], entries: &mut Vec<Entry<'a>>) -> Result<()> {
+    fn gather(
+        &self,
+        dir: &'a Node,
+        prefix: &[u8],
+        entries: &mut Vec<CommitEntry<'a>>,
+    ) -> Result<()> {
         for node in dir.children.iter().filter(|node| node.is_source() || self.ignored) {
             let path = path::join(prefix, &node.name);
             if self.ignored && !self.repository.tracks(&path)? {
@@ -163,9 +165,9 @@ impl<'a> Inputs<'a> {
             }
             if let Some(kind) = crate::Kind::of(node.stat.mode) {
                 let (mode, id) = (Mode::from_bits_retain(kind.git_mode()), self.made.ids.null());
-                entries.push(Entry { path, mode, id, node: Some(node) });
+                entries.push(CommitEntry { path, mode, id, node: Some(node) });
             } else if self.inner.iter().all(|(inner, _)| path != *inner)
-                || !self.repository.find(&Tracked::default(), &path)?.1.is_empty()
+                || !self.repository.find(&TrackedRange::default(), &path)?.1.is_empty()
             {
                 self.gather(node, &path, entries)?;
             }
@@ -174,7 +176,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// A submodule, or a path outside a sparse checkout: no file stands for it.
-    fn special(&self, path: &[u8], staged: &gix::index::Entry) -> Option<Entry<'a>> {
+    fn special(&self, path: &[u8], staged: &gix::index::Entry) -> Option<CommitEntry<'a>> {
         let (node, mut id) = (self.work_tree.find(path), staged.id);
 
         let inner = self.inner.iter().find(|(inner, _)| *inner == path);
@@ -185,13 +187,12 @@ impl<'a> Inputs<'a> {
             (Some(node), _)
                 if staged.mode == Mode::COMMIT && node.stat.is_dir() && !has_source(node) => {}
             (None, _) if staged.flags.contains(Flags::SKIP_WORKTREE) => {
-                let mut dirs = std::iter::successors(Some(path), |it| Some(path::split(it).0));
-                let nearest = dirs.find_map(|dir| self.work_tree.find(dir))?;
+                let nearest = path::ancestors(path).find_map(|dir| self.work_tree.find(dir))?;
                 nearest.stat.is_dir().then_some(())?;
             }
             _ => return None,
         }
-        Some(Entry { path: path.into(), mode: staged.mode, id, node })
+        Some(CommitEntry { path: path.into(), mode: staged.mode, id, node })
     }
 
     fn read(&self, node: &Node) -> Result<Bytes> {
@@ -199,7 +200,7 @@ impl<'a> Inputs<'a> {
         store.read(&node.blob.unwrap_or_default()).at("read", store.dir())
     }
 
-    fn attributes(&self, entries: &[Entry]) -> Result<Vec<(BString, Bytes)>> {
+    fn attributes(&self, entries: &[CommitEntry]) -> Result<Vec<(BString, Bytes)>> {
         let files = entries.iter().filter(|it| is_attributes(&it.path) && it.mode != Mode::SYMLINK);
         let files =
             files.filter_map(|it| Some((&it.path, it.node.filter(|it| it.stat.is_file())?)));
@@ -209,7 +210,7 @@ impl<'a> Inputs<'a> {
     /// Gives each entry its id, and writes the blobs that the real index does not have.
     fn identify(
         &self,
-        entries: &mut [Entry],
+        entries: &mut [CommitEntry],
         attributes: &[(BString, Bytes)],
         known: &Notes,
         notes: &mut Notes,
@@ -218,7 +219,7 @@ impl<'a> Inputs<'a> {
         let texts: Vec<_> = attributes.iter().map(|(path, text)| (path, &text[..])).collect();
         let settings = Hash::of(&postcard::to_stdvec(&(self.settings, texts))?);
         let mut pending: Vec<_> = entries.iter_mut().filter(|entry| entry.id.is_null()).collect();
-        let identify = |cleaner: &mut OnceCell<_>, entry: &mut &mut Entry| -> Result<_> {
+        let identify = |cleaner: &mut OnceCell<_>, entry: &mut &mut CommitEntry| -> Result<_> {
             let staged = state.entry_by_path(entry.path.as_ref()).filter(|it| is_plain(it));
             let staged = staged.map(|it| it.id);
             let content = entry.node.and_then(|node| node.blob).unwrap_or_default().hash;
@@ -253,34 +254,35 @@ impl<'a> Inputs<'a> {
     fn hash_file(
         &self,
         cleaner: &mut Cleaner,
-        entry: &Entry,
+        entry: &CommitEntry,
         staged: Option<ObjectId>,
-    ) -> Result<Hashed> {
-        let node = entry.node.expect("only files lack an id");
-        let (mut content, mut large) = (self.read(node)?, None);
-        if entry.mode != Mode::SYMLINK {
-            let cleaned = cleaner.clean(&entry.path, content, staged)?;
-            (content, large) = (cleaned.content, cleaned.large);
-        }
-        let (id, mut objects) = (self.made.id(Kind::Blob, &content)?, Vec::new());
-        if Some(id) != staged {
-            objects.push(self.made.object(id, Kind::Blob, &content)?);
-            if let Some((path, blob)) = large.zip(node.blob) {
+    ) -> Result<HashedFile> {
+        let (node, store) =
+            (entry.node.expect("only files lack an id"), self.made.pin.writer.store);
+        let blob = node.blob.unwrap_or_default();
+        let kind =
+            if entry.mode == Mode::SYMLINK { crate::Kind::Symlink } else { crate::Kind::File };
+        let content = store.locate(&blob);
+        let stored = cleaner.store((&entry.path, kind), content, staged, store.dir())?;
+        let mut objects = Vec::new();
+        if Some(stored.id) != staged {
+            objects.push(self.made.blob(stored.id, &stored.content)?);
+            if let Some(path) = stored.large {
                 self.made.keep(&*path, blob);
                 objects.push(path.into());
             }
         }
-        Ok(Hashed { id: id.as_bytes().into(), objects })
+        Ok(HashedFile { id: stored.id.as_bytes().into(), objects })
     }
 
     fn write_index(
         &self,
-        root: &Tree,
+        root: &CommitTree,
         attributes: &[(BString, Bytes)],
-    ) -> Result<Option<Location>> {
+    ) -> Result<Option<CacheLocation>> {
         let mut bytes = index::begin(root)?;
         let Some(excludes) = self.excludes else {
-            Checksum::new(self.made.ids).end(&mut bytes, 0);
+            IndexChecksum::new(self.made.ids).end(&mut bytes, 0);
             return self.made.file("index", &bytes).map(|()| None);
         };
         // Git hashes an ignore file with a newline added, unless it can take the index's id.
@@ -291,7 +293,7 @@ impl<'a> Inputs<'a> {
         let [exclude, user] = excludes.map(|text| text.map_or(Ok(self.made.ids.null()), own_id));
         let mut cleaner = OnceCell::new();
         let mut inside = |dir: &[u8]| {
-            let path = path::join(dir, IGNORE);
+            let path = path::join(dir, GITIGNORE);
             let Some(node) = self.work_tree.find(&path).filter(|it| it.stat.is_file()) else {
                 return Ok(None);
             };
@@ -303,7 +305,7 @@ impl<'a> Inputs<'a> {
                 _ => own_id(&text).map(Some),
             }
         };
-        let ignores = &mut Ignores { outside: [exclude?, user?], inside: &mut inside };
+        let ignores = &mut IgnoreFileIds { outside: [exclude?, user?], inside: &mut inside };
         let location = monitor::finish(&mut bytes, root, ignores)?;
         self.made.file("index", &bytes).map(|()| Some(location))
     }
@@ -316,11 +318,4 @@ fn has_source(node: &Node) -> bool {
 /// Whether an entry can be in the commit with no file for it.
 fn is_special(entry: &gix::index::Entry) -> bool {
     entry.mode == Mode::COMMIT || entry.flags.contains(Flags::SKIP_WORKTREE)
-}
-
-/// Whether an entry's id is that of a file that was added.
-fn is_plain(entry: &gix::index::Entry) -> bool {
-    entry.stage() == Stage::Unconflicted
-        && entry.mode != Mode::COMMIT
-        && !entry.flags.contains(Flags::INTENT_TO_ADD)
 }

@@ -1,24 +1,14 @@
 //! Writing the index of a view.
 
-use bstr::{BString, ByteSlice};
-use gix::ObjectId;
+use bstr::ByteSlice;
 use gix::index::State;
-use gix::index::entry::{self, Flags, Mode};
+use gix::index::entry::{self, Flags, Mode, Stage};
 use gix::index::write::{Extensions, Options};
 
-use super::trees::Tree;
+use super::checksum::IndexChecksum;
+use super::trees::{CommitEntry, CommitTree};
 use crate::Result;
-use crate::snapshot::Node;
 use crate::stat::{SECOND, Stat, Time};
-
-/// One path of the synthetic commit.
-pub struct Entry<'a> {
-    pub path: BString,
-    pub mode: Mode,
-    pub id: ObjectId,
-    /// `None` outside a sparse checkout.
-    pub node: Option<&'a Node>,
-}
 
 pub fn time(time: Time) -> entry::stat::Time {
     entry::stat::Time {
@@ -35,9 +25,9 @@ pub fn git_stat(stat: &Stat) -> entry::Stat {
 }
 
 /// An index of all in `root`, with its cached trees. More extensions and the checksum follow.
-pub fn begin(root: &Tree) -> Result<Vec<u8>> {
+pub fn begin(root: &CommitTree) -> Result<Vec<u8>> {
     let mut state = State::new(root.id.kind());
-    for Entry { path, mode, id, node } in root.entries {
+    for CommitEntry { path, mode, id, node } in root.entries {
         let (stat, flags) = match node {
             Some(_) if *mode == Mode::COMMIT => (Default::default(), Flags::empty()),
             Some(node) => (git_stat(&node.stat), Flags::empty()),
@@ -69,6 +59,21 @@ pub fn restat(
     let options = Options { extensions: Extensions::None, skip_hash: true };
     state.write_to(&mut bytes, options)?;
     tree.map(|tree| tree.write_to(&mut bytes)).transpose()?;
-    super::monitor::Checksum::new(ids).end(&mut bytes, 0);
+    IndexChecksum::new(ids).end(&mut bytes, 0);
     Ok(bytes)
+}
+
+/// Whether an entry's id is that of a file that was added.
+pub fn is_plain(entry: &gix::index::Entry) -> bool {
+    entry.stage() == Stage::Unconflicted
+        && entry.mode != Mode::COMMIT
+        && !entry.flags.contains(Flags::INTENT_TO_ADD)
+}
+
+/// Whether a file's stat data prove that it has the entry's content. `index` is the index file's.
+pub fn is_unchanged(staged: &gix::index::Entry, file: &Stat, index: &Stat) -> bool {
+    let same = entry::Stat { dev: 0, ..staged.stat } == git_stat(file);
+    let smudged = file.size == 0 && !staged.id.is_empty_blob();
+    // As in git: equal stat data prove nothing for a file as new as the index.
+    is_plain(staged) && same && !smudged && staged.stat.ctime < time(index.mtime)
 }

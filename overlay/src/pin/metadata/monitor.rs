@@ -7,16 +7,14 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use gix::ObjectId;
-use gix::hash::Kind;
 use gix::index::entry::Mode;
 use rustix::fs::CWD;
-use sha1::digest::Digest;
-use sha1::digest::common::hazmat::SerializableState;
 
-use super::trees::Tree;
+use super::checksum::IndexChecksum;
+use super::trees::CommitTree;
 use crate::layer::{FSMONITOR, FSMONITOR_TOKEN, Filesystem};
 use crate::path::{self, as_bytes};
-use crate::snapshot::Location;
+use crate::snapshot::CacheLocation;
 use crate::stat::Stat;
 use crate::{Context, Error, Result, Snapshot};
 
@@ -40,48 +38,8 @@ pub fn without_monitor(text: &[u8]) -> &[u8] {
     text.strip_suffix(config().as_bytes()).unwrap_or(text)
 }
 
-/// An index's checksum, which can be put aside halfway.
-pub enum Checksum {
-    Sha1(sha1::Sha1),
-    Sha256(sha2::Sha256),
-}
-
-impl Checksum {
-    pub fn new(ids: Kind) -> Self {
-        if ids == Kind::Sha1 { Self::Sha1(Digest::new()) } else { Self::Sha256(Digest::new()) }
-    }
-
-    /// Takes in some bytes, and returns its state.
-    fn pause(&mut self, bytes: &[u8]) -> String {
-        fn pause(hasher: &mut (impl Digest + SerializableState), bytes: &[u8]) -> String {
-            hasher.update(bytes);
-            hex::encode(hasher.serialize())
-        }
-        match self {
-            Self::Sha1(hasher) => pause(hasher, bytes),
-            Self::Sha256(hasher) => pause(hasher, bytes),
-        }
-    }
-
-    fn resume(state: &str) -> Option<Self> {
-        fn resume<H: SerializableState>(state: &[u8]) -> Option<H> {
-            H::deserialize(state.try_into().ok()?).ok()
-        }
-        let state = hex::decode(state).ok()?;
-        resume(&state).map(Self::Sha1).or_else(|| resume(&state).map(Self::Sha256))
-    }
-
-    /// Takes in the bytes from `start` on, and appends itself to them.
-    pub fn end(self, bytes: &mut Vec<u8>, start: usize) {
-        match self {
-            Self::Sha1(it) => bytes.extend(it.chain_update(&bytes[start..]).finalize()),
-            Self::Sha256(it) => bytes.extend(it.chain_update(&bytes[start..]).finalize()),
-        }
-    }
-}
-
 /// The ids by which git tells that ignore files are as the untracked cache saw them.
-pub struct Ignores<'a> {
+pub struct IgnoreFileIds<'a> {
     /// `info/exclude` and `core.excludesFile`.
     pub outside: [ObjectId; 2],
     /// Of the `.gitignore` in a directory.
@@ -89,7 +47,11 @@ pub struct Ignores<'a> {
 }
 
 /// Appends both extensions, and the checksum, to an index of `root`.
-pub fn finish(index: &mut Vec<u8>, root: &Tree, ignores: &mut Ignores) -> Result<Location> {
+pub fn finish(
+    index: &mut Vec<u8>,
+    root: &CommitTree,
+    ignores: &mut IgnoreFileIds,
+) -> Result<CacheLocation> {
     let unknown: Vec<bool> = root.entries.iter().map(|it| it.mode == Mode::COMMIT).collect();
     let unknown = bitmap(&unknown)?;
     let (version, length) = (2u32.to_be_bytes(), (unknown.len() as u32).to_be_bytes());
@@ -117,8 +79,8 @@ pub fn finish(index: &mut Vec<u8>, root: &Tree, ignores: &mut Ignores) -> Result
     cache.push(0);
     extension(index, b"UNTR", &cache);
 
-    let mut checksum = Checksum::new(root.id.kind());
-    let location = Location { offset, checksum: checksum.pause(&index[..offset]) };
+    let mut checksum = IndexChecksum::new(root.id.kind());
+    let location = CacheLocation { offset, checksum: checksum.pause(&index[..offset]) };
     checksum.end(index, offset);
     Ok(location)
 }
@@ -126,13 +88,13 @@ pub fn finish(index: &mut Vec<u8>, root: &Tree, ignores: &mut Ignores) -> Result
 /// Lists directories depth first, each with no untracked file. One that holds nothing tracked is
 /// left out: a change in it makes git read all the directories above it again.
 fn list(
-    tree: &Tree,
+    tree: &CommitTree,
     dir: &[u8],
-    ignores: &mut Ignores,
+    ignores: &mut IgnoreFileIds,
     out: &mut Vec<u8>,
     ids: &mut Vec<Option<ObjectId>>,
 ) -> Result<()> {
-    let is_present = |tree: &&Tree| tree.entries.iter().any(|entry| entry.node.is_some());
+    let is_present = |tree: &&CommitTree| tree.entries.iter().any(|entry| entry.node.is_some());
     let mut children: Vec<_> = tree.children.iter().filter(is_present).collect();
     children.sort_by_key(|child| child.name);
     // Git reads each ignore file that has an id, only to see if what is below it still holds.
@@ -166,26 +128,48 @@ fn varint(out: &mut Vec<u8>, value: usize) {
 /// Writes a new overlay's path into each index. That also dates the index from now, so git takes
 /// no older entry for racily clean.
 pub fn locate(root: &Path, snapshot: &Snapshot) -> Result<()> {
+    write_locations(root, snapshot, root, true)
+}
+
+/// As [`locate`], for an overlay that git will see at `shown`. An index that git wrote is left alone.
+pub fn relocate(root: &Path, snapshot: &Snapshot, shown: &Path) -> Result<()> {
+    write_locations(root, snapshot, shown, false)
+}
+
+fn write_locations(root: &Path, snapshot: &Snapshot, shown: &Path, is_new: bool) -> Result<()> {
     for pinned in &snapshot.about.repositories {
         let tree_path = pinned.private("index");
         let Some((location, index)) = pinned.location.as_ref().zip(snapshot.find(&tree_path))
         else {
             continue;
         };
-        let Some(checksum) = Checksum::resume(&location.checksum) else { continue };
+        let Some(checksum) = IndexChecksum::resume(&location.checksum) else { continue };
+        let (real, work_tree) = (path::under(root, &tree_path), path::under(shown, &pinned.root));
+        let mut text = [b"Location ", as_bytes(&work_tree).as_bytes(), b", system Linux"].concat();
+        text.truncate(LOCATION - 1);
+        text.resize(LOCATION, 0);
+        let open = || OpenOptions::new().read(true).write(true).open(&real);
+        let file = match is_new {
+            true => open().at("write", &real)?,
+            false => {
+                // By the open file, since git may replace the index at any moment.
+                let (Ok(file), mut written) = (open(), [0; LOCATION]) else { continue };
+                if Filesystem::id_of(Stat::at(&file, b"")?.inode) != index
+                    || file.read_exact_at(&mut written, location.offset as u64).is_err()
+                    || written[..] == text
+                {
+                    continue;
+                }
+                file
+            }
+        };
         let bytes = snapshot.read(snapshot.entry(index))?;
         let end = bytes.len() - pinned.ids().len_in_bytes();
-        let work_tree = path::under(root, &pinned.root);
-        let text = [b"Location ", as_bytes(&work_tree).as_bytes(), b", system Linux"].concat();
-        let mut tail = bytes[location.offset..end].to_vec();
-        tail.iter_mut().take(LOCATION - 1).zip(&text).for_each(|(byte, new)| *byte = *new);
+        let mut tail = [&text, &bytes[location.offset + LOCATION..end]].concat();
         checksum.end(&mut tail, 0);
-        let real = path::under(root, &tree_path);
-        let write = |file: std::fs::File| {
-            file.write_all_at(&tail[..text.len().min(LOCATION)], location.offset as u64)?;
-            file.write_all_at(&tail[end - location.offset..], end as u64)
-        };
-        OpenOptions::new().write(true).open(&real).and_then(write).at("write", &real)?;
+        file.write_all_at(&text, location.offset as u64)
+            .and_then(|()| file.write_all_at(&tail[end - location.offset..], end as u64))
+            .at("write", &real)?;
     }
     Ok(())
 }

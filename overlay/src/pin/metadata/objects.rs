@@ -1,19 +1,21 @@
 //! The files that a pin makes for a private git directory, loose objects above all.
 
-use std::io::{Seek, Write};
+use std::cell::RefCell;
+use std::io::{self, Read, Seek, Write};
 
 use bstr::BString;
 use gix::ObjectId;
 use gix::objs::{Kind, encode::loose_header};
-use gix::zlib::{Compression, stream::deflate};
+use gix::zlib::stream::deflate::{self, Compress, FlushCompress};
+use gix::zlib::{Compression, Status};
 use parking_lot::Mutex;
 
-use crate::pin::Pin;
+use crate::pin::context::Pinning;
 use crate::store::{Blob, LARGE};
-use crate::{Context, Result, path};
+use crate::{ContentRef, Context, Result, path};
 
-pub struct Made<'a> {
-    pub pin: &'a Pin<'a>,
+pub struct PrivateFiles<'a> {
+    pub pin: &'a Pinning<'a>,
     pub ids: gix::hash::Kind,
     /// The tree path of the git directory.
     pub dir: BString,
@@ -21,7 +23,7 @@ pub struct Made<'a> {
     pub files: Mutex<Vec<(BString, Blob)>>,
 }
 
-impl Made<'_> {
+impl PrivateFiles<'_> {
     pub fn keep(&self, path: impl Into<BString>, blob: Blob) {
         self.files.lock().push((path.into(), blob));
     }
@@ -56,25 +58,50 @@ impl Made<'_> {
 
     /// Adds a loose object, and returns its path.
     pub fn object(&self, id: ObjectId, kind: Kind, content: &[u8]) -> Result<BString> {
+        self.deflate(id, kind, content.len() as u64, content)
+    }
+
+    /// As [`Self::object`], for a blob of any size.
+    pub fn blob(&self, id: ObjectId, content: &ContentRef) -> Result<BString> {
+        self.deflate(id, Kind::Blob, content.len(), content.reader())
+    }
+
+    fn deflate(&self, id: ObjectId, kind: Kind, size: u64, content: impl Read) -> Result<BString> {
         let hex = id.to_string();
         let path = BString::from(format!("objects/{}/{}", &hex[..2], &hex[2..]));
-        let writer = &self.pin.writer;
-        let store = || match content.len() as u64 {
-            ..LARGE => writer.add(&deflated(Vec::new(), kind, content)?),
-            _ => {
-                let mut file = deflated(tempfile::tempfile_in(writer.store.dir())?, kind, content)?;
-                file.rewind().and_then(|()| writer.add_large(&file))
+        let (writer, header) = (&self.pin.writer, loose_header(kind, size));
+        let mut whole = (&header[..]).chain(content);
+        let mut store = || {
+            if size < LARGE {
+                return writer.add(&deflate_small(&mut whole)?);
             }
+            let file = tempfile::tempfile_in(writer.store.dir())?;
+            let mut out = deflate::Write::new(file, Compression::BEST_SPEED);
+            io::copy(&mut io::BufReader::with_capacity(1 << 18, &mut whole), &mut out)
+                .and_then(|_| out.flush())?;
+            let mut file = out.into_inner();
+            file.rewind().and_then(|()| writer.add_large(&file))
         };
         self.keep(path.clone(), store().at("write in", writer.store.dir())?);
         Ok(path)
     }
 }
 
-fn deflated<W: Write>(out: W, kind: Kind, content: &[u8]) -> std::io::Result<W> {
-    let mut out = deflate::Write::new(out, Compression::BEST_SPEED);
-    out.write_all(&loose_header(kind, content.len() as u64))?;
-    out.write_all(content)?;
-    out.flush()?;
-    Ok(out.into_inner())
+fn deflate_small(mut content: impl Read) -> io::Result<Vec<u8>> {
+    thread_local! {
+        // Its buffers are large and aligned, so one for each object would fragment the heap.
+        static DEFLATER: RefCell<Compress> = RefCell::new(Compress::new(Compression::BEST_SPEED));
+    }
+    let mut plain = Vec::new();
+    content.read_to_end(&mut plain)?;
+    // At worst a byte takes nine bits.
+    let mut packed = vec![0; plain.len() + plain.len() / 4 + 128];
+    DEFLATER.with_borrow_mut(|deflater| {
+        deflater.reset();
+        match deflater.compress(&plain, &mut packed, FlushCompress::Finish) {
+            Ok(Status::StreamEnd) => packed.truncate(deflater.total_out() as usize),
+            _ => return Err(io::Error::other("cannot compress an object")),
+        }
+        Ok(packed)
+    })
 }

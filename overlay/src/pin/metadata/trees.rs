@@ -4,36 +4,47 @@ use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
 use gix::ObjectId;
+use gix::index::entry::Mode;
 use gix::index::extension::Tree as Cached;
 use gix::objs::{Kind, TreeRefIter};
 use rayon::prelude::*;
 
-use super::index::Entry;
-use super::objects::Made;
+use super::objects::PrivateFiles;
 use crate::git::notes::Notes;
+use crate::snapshot::Node;
 use crate::{Result, path};
 
 const DIRECTORY: u32 = 0o040000;
 
-pub struct Tree<'a> {
+/// One path of the synthetic commit.
+pub struct CommitEntry<'a> {
+    pub path: BString,
+    pub mode: Mode,
+    pub id: ObjectId,
+    /// `None` outside a sparse checkout.
+    pub node: Option<&'a Node>,
+}
+
+pub struct CommitTree<'a> {
     pub name: &'a [u8],
     pub id: ObjectId,
     /// All that is below it.
-    pub entries: &'a [Entry<'a>],
+    pub entries: &'a [CommitEntry<'a>],
     /// In git's order.
-    pub children: Vec<Tree<'a>>,
+    pub children: Vec<CommitTree<'a>>,
     content: Vec<u8>,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> CommitTree<'a> {
     /// `prefix` is the length of the directory's path, with its slash.
     pub fn of(
-        made: &Made,
+        made: &PrivateFiles,
         name: &'a [u8],
-        entries: &'a [Entry<'a>],
+        entries: &'a [CommitEntry<'a>],
         prefix: usize,
     ) -> Result<Self> {
-        let dir = |entry: &'a Entry| entry.path[prefix..].split_once_str("/").map(|(dir, _)| dir);
+        let dir =
+            |entry: &'a CommitEntry| entry.path[prefix..].split_once_str("/").map(|(dir, _)| dir);
         let (mut groups, mut rest) = (Vec::new(), entries);
         while let Some(first) = rest.first() {
             let length = dir(first).map_or(1, |name| {
@@ -73,24 +84,29 @@ impl<'a> Tree<'a> {
 }
 
 /// Writes the trees that the real HEAD lacks, and notes the files that differ from it.
-pub struct Difference<'a> {
+pub struct HeadDifference<'a> {
     pub git: &'a gix::Repository,
-    pub made: &'a Made<'a>,
+    pub made: &'a PrivateFiles<'a>,
     pub notes: &'a mut Notes,
 }
 
-type Listing = BTreeMap<BString, (u32, ObjectId)>;
+type TreeListing = BTreeMap<BString, (u32, ObjectId)>;
 
-impl Difference<'_> {
-    pub fn record(&mut self, dir: &[u8], old: Option<ObjectId>, new: Option<&Tree>) -> Result<()> {
+impl HeadDifference<'_> {
+    pub fn record(
+        &mut self,
+        dir: &[u8],
+        old: Option<ObjectId>,
+        new: Option<&CommitTree>,
+    ) -> Result<()> {
         if old == new.map(|tree| tree.id) {
             return Ok(());
         }
-        let mut before = Listing::new();
+        let mut before = TreeListing::new();
         if let Some(id) = old {
             before = self.list(&self.git.find_tree(id)?.data)?;
         }
-        let mut after = Listing::new();
+        let mut after = TreeListing::new();
         if let Some(tree) = new {
             self.notes.objects.push(self.made.object(tree.id, Kind::Tree, &tree.content)?);
             after = self.list(&tree.content)?;
@@ -110,7 +126,7 @@ impl Difference<'_> {
         Ok(())
     }
 
-    fn list(&self, content: &[u8]) -> Result<Listing> {
+    fn list(&self, content: &[u8]) -> Result<TreeListing> {
         let entries = TreeRefIter::from_bytes(content, self.made.ids).entries()?.into_iter();
         Ok(entries.map(|it| (it.filename.into(), (it.mode.kind() as u32, it.oid.into()))).collect())
     }

@@ -1,0 +1,51 @@
+//! A view's source changes at one moment.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bstr::BString;
+use bytes::Bytes;
+
+use crate::snapshot::LeftOut;
+use crate::{ChangeSet, ContentRef, Contents, Error, Hash, Operation, Result, Snapshot};
+
+#[derive(Debug, Default)]
+pub struct Frozen {
+    pub base: Hash,
+    /// Sorted.
+    pub operations: Vec<Operation>,
+    /// What was written and will not land. An ignored directory stands for all that is in it.
+    pub left_out: Vec<LeftOut>,
+    /// Every touched tree path that is no source, those in ignored directories too.
+    pub ignored: Vec<BString>,
+    /// The source tree paths that were touched, and are as they were pinned again.
+    pub restored: Vec<BString>,
+    /// The touched tree paths in git's metadata.
+    pub git: Vec<BString>,
+    /// Old content is in the store, and new content is read from the view again.
+    pub(super) contents: HashMap<Hash, ContentRef>,
+}
+
+impl Frozen {
+    /// The hash of the change set that this is.
+    pub fn hash(&self) -> Hash {
+        ChangeSet::name(self.base, &self.operations)
+    }
+
+    /// Any content that the operations name, whole.
+    pub fn content(&self, _snapshot: &Snapshot, hash: Hash) -> Result<Bytes> {
+        Contents::content(self, hash)
+    }
+
+    /// Writes the change set into `dir`.
+    pub fn save(&self, _snapshot: &Snapshot, dir: &Path) -> Result<ChangeSet> {
+        ChangeSet::create(dir, self.base, self.operations.clone(), self)
+    }
+}
+
+impl Contents for Frozen {
+    fn locate(&self, hash: Hash) -> Result<ContentRef> {
+        let found = self.contents.get(&hash).cloned();
+        found.ok_or_else(|| Error::new(format!("the view has no content {hash}")))
+    }
+}
