@@ -8,7 +8,7 @@ use gix::diff::blob::{Algorithm, Diff, InternedInput};
 
 use super::language::Separator;
 use super::refusal::Refusal;
-use super::tree::{NodeId, ROOT, Shape, SyntaxTree};
+use super::tree::{NodeId, ROOT, Shape, SyntaxTree, count_shared};
 
 /// In nodes visited. Far more than rewriting a few thousand lines takes.
 const WORK_LIMIT: usize = 5_000_000;
@@ -173,8 +173,7 @@ impl Aligner<'_> {
             if base[old].tokens.len() as f64 / 2.0 <= best_score {
                 break;
             }
-            let mut words: Vec<_> = base.words(old).collect();
-            words.sort_unstable();
+            let words = base.sorted_words(old);
             self.spend(news.len() / 8 + words.len())?;
             for &new in &news {
                 let is_direct = [base[old].parent, side[new].parent] == gap.parents;
@@ -218,14 +217,8 @@ impl Aligner<'_> {
 
     /// Zero if the two are not the same thing. `words` are those of the first, sorted.
     fn similarity(&self, [old, new]: [NodeId; 2], words: &[u64], is_direct: bool) -> f64 {
-        let mut others: Vec<_> = self.trees[1].words(new).collect();
-        others.sort_unstable();
-        let mut rest = others.iter().peekable();
-        let shared = words.iter().filter(|&word| {
-            while rest.next_if(|it| *it < word).is_some() {}
-            rest.next_if_eq(&word).is_some()
-        });
-        let shared = shared.count() as f64;
+        let others = self.trees[1].sorted_words(new);
+        let shared = count_shared(words, &others) as f64;
         let ratio = 2.0 * shared / (words.len() + others.len()).max(1) as f64;
         let kept = shared / words.len().max(1) as f64;
         let [before, after] = [&self.trees[0][old].names, &self.trees[1][new].names];

@@ -158,6 +158,21 @@ impl Layout<'_> {
             .sides
             .iter()
             .any(|it| it.from_base[list].is_some_and(|id| is_stacked(&it.tree, id)));
+        // So does a side that put them all on one line.
+        let is_one_line = |tree: &SyntaxTree, id: NodeId| {
+            tree[id].children.len() < 50
+                && tree[id].tokens.clone().skip(1).all(|it| !tree.lead(it).contains('\n'))
+        };
+        if separator == Separator::Comma
+            && !tree[tree.leaf(at)].prose
+            && self.sides.iter().any(|it| {
+                it.from_base[list]
+                    .is_some_and(|id| is_one_line(&it.tree, id) && it.tree.items(id).count() > 1)
+            })
+            && !is_one_line(self.base, list)
+        {
+            return ", ".into();
+        }
         if adjacent
             && (lead.contains('\n') || !stacked || token.base.is_some() && before.base.is_some())
         {

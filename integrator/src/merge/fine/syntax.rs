@@ -196,7 +196,7 @@ impl<'a> TreeBuilder<'a> {
             length += 1;
         }
         while let (last, Some(&next)) = (nodes[length - 1], nodes.get(length))
-            && (is_comment(next.kind()) || matches!(next.kind(), ";" | ","))
+            && (is_comment(next.kind()) || matches!(next.kind(), ";" | "," | "empty_statement"))
             && self.line_breaks(last, next) == 0
         {
             length += 1;

@@ -172,4 +172,33 @@ impl<'a> SyntaxTree<'a> {
     pub fn words(&self, id: NodeId) -> impl Iterator<Item = u64> {
         self.nodes[id..self[id].end].iter().filter(|it| it.shape == Shape::Word).map(|it| it.hash)
     }
+
+    pub fn sorted_words(&self, id: NodeId) -> Vec<u64> {
+        let mut words: Vec<_> = self.words(id).collect();
+        words.sort_unstable();
+        words
+    }
+
+    /// What tells one statement from another: its code up to its first block, such as an `if` with
+    /// its condition. All of its code, where that part says too little.
+    pub fn gist(&self, id: NodeId) -> Vec<String> {
+        let is_block = |it: &&SyntaxNode| it.shape == Shape::List(Separator::Line) && !it.prose;
+        let tokens = &self[id].tokens;
+        let block = self.nodes[id..self[id].end].iter().find(is_block).map(|it| it.tokens.start);
+        let code = |end| (tokens.start..end).filter(|&it| !self[self.leaf(it)].prose);
+        let end = block.filter(|&it| code(it).count() > 4);
+        let text =
+            |it| if end.is_some() { self.text(it).to_lowercase() } else { self.text(it).into() };
+        code(end.unwrap_or(tokens.end)).map(text).collect()
+    }
+}
+
+/// How many words two sorted lists have in common.
+pub fn count_shared(words: &[u64], others: &[u64]) -> usize {
+    let mut rest = others.iter().peekable();
+    let is_shared = |&word: &&u64| {
+        while rest.next_if(|it| *it < word).is_some() {}
+        rest.next_if_eq(&word).is_some()
+    };
+    words.iter().filter(is_shared).count()
 }

@@ -8,7 +8,7 @@ use super::align::{Side, common};
 use super::edits::{Addition, Bond, Edits, Place};
 use super::language::is_annotation;
 use super::refusal::Refusal;
-use super::tree::{ROOT, Shape, SyntaxNode, SyntaxTree};
+use super::tree::{NodeId, ROOT, Shape, SyntaxNode, SyntaxTree, count_shared};
 
 /// A token of the result, and where it is in the base, in ours and in theirs.
 #[derive(Debug, Clone, Copy)]
@@ -117,10 +117,35 @@ impl<'a> Weaver<'a> {
                 [Some(Some(_)), None | Some(Some(_))] | [None, Some(Some(_))] => {
                     return Err(Refusal::Overlap);
                 }
+                [Some(Some(_)), _] if self.edits_one_copy(0, id) => return Err(Refusal::Overlap),
+                [_, Some(Some(_))] if self.edits_one_copy(1, id) => return Err(Refusal::Overlap),
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Whether `side` made two branches of a statement, so that the other's edit to it would reach
+    /// only one of them.
+    fn edits_one_copy(&self, side: usize, id: NodeId) -> bool {
+        let (own, other) = (&self.sides[side], &self.sides[1 - side]);
+        let (Some(wrapped), Some(edited)) = (own.from_base[id], other.from_base[id]) else {
+            return false;
+        };
+        if self.base[id].shape != Shape::Item || other.tree[edited].hash == self.base[id].hash {
+            return false;
+        }
+        let (tree, words) = (&own.tree, self.base.sorted_words(id));
+        let wrapper =
+            tree.upwards(wrapped).skip(1).take_while(|&it| own.to_base[it].is_none()).last();
+        let is_copy = |it: NodeId| {
+            let is_new = own.to_base[it].is_none() && !(it..tree[it].end).contains(&wrapped);
+            is_new && tree[it].shape == Shape::Item && tree[it].kind == self.base[id].kind && {
+                let others = tree.sorted_words(it);
+                3 * count_shared(&words, &others) >= words.len() + others.len()
+            }
+        };
+        wrapper.is_some_and(|it| (it..tree[it].end).any(is_copy))
     }
 
     fn keep(&mut self, tokens: Range<usize>) {
@@ -212,9 +237,14 @@ impl<'a> Weaver<'a> {
             return Err(Refusal::Rivals);
         }
         // Of a statement or a value that both added, nobody knows whether one or two are meant.
-        let known: HashSet<_> = ours.iter().collect();
-        let mut twice = nodes[1].iter().filter(|it| known.contains(&it.hash));
-        if twice.any(|it| it.names.is_empty() && !it.prose) {
+        let [known, others] = [0, 1].map(|side| {
+            let tree = &self.sides[side].tree;
+            let unnamed = additions[side].iter().filter(|it| tree[it.node].names.is_empty());
+            HashSet::<_>::from_iter(
+                unnamed.map(|it| tree.gist(it.node)).filter(|it| !it.is_empty()),
+            )
+        });
+        if !known.is_disjoint(&others) {
             return Err(Refusal::Rivals);
         }
         Ok(common(ours, theirs))

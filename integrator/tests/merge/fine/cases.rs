@@ -92,6 +92,10 @@ fn edits_to_different_words_and_neighbouring_lines_combine() {
 
 #[test]
 fn an_addition_takes_the_layout_that_the_other_side_gave_its_list() {
+    settles(
+        "a.py",
+        "f(«\n    a=1,\n    b=2,\n¦a=1, b=2¦\n    a=1,\n    c=3,\n    b=2,\n¦a=1, c=3, b=2»)\n",
+    );
     settles("a.py", "f(«a=1¦\n    a=1,\n    b=2,\n¦a=1, c=3¦\n    a=1,\n    b=2,\n    c=3,\n»)\n");
     settles(
         "a.py",
@@ -117,6 +121,9 @@ fn two_changes_to_the_same_tokens_stay_a_conflict() {
     refuses("a.py", "x = «g(a, b)¦g(a, b) or c¦d and g(a, b)»\n", Refusal::Overlap);
     refuses("a.json", r#"{"z": 0, «"a": "1"¦"b": "1"¦"a": "2"»}"#, Refusal::Overlap);
     refuses("a.rs", "«fn a() {}\n¦¦#[test]\nfn a() {}\n»fn b() {}\n", Refusal::Overlap);
+    // One makes two branches of what the other edits.
+    let text = "«f(a, b, c)¦if x:\n    f(a, b, c)\nelse:\n    f(a, b, d)¦f(a, b, c, e=1)»\n";
+    refuses("a.py", text, Refusal::Overlap);
     // One moves what the other removes.
     refuses("a.py", "«m(1)\n¦¦»a()\nb()\nc()\n«¦m(1)\n¦»", Refusal::Overlap);
 }
@@ -125,6 +132,11 @@ fn two_changes_to_the_same_tokens_stay_a_conflict() {
 fn additions_that_may_be_alternatives_stay_a_conflict() {
     refuses("a.py", "d.get(k«¦, 1¦, 2»)\n", Refusal::Rivals);
     refuses("a.py", "def f()«¦ -> int¦ -> str»:\n    pass\n", Refusal::Rivals);
+    refuses(
+        "a.js",
+        "a();\n«¦if (x == null) { b(); }\n¦if (x == null) { c(); }\n»",
+        Refusal::Rivals,
+    );
     refuses("a.py", "a()\n«¦b()\nstep()\n¦c()\nstep()\n»", Refusal::Rivals);
 }
 
