@@ -1,4 +1,6 @@
 //! Replays the two-parent merges of repositories, and compares each with `git merge-tree`.
+//! Each file whose lines conflict also goes to the fine merge, and its result is compared with what
+//! was committed.
 
 #[path = "../tests/merge/reference.rs"]
 mod reference;
@@ -7,7 +9,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
 
-use iop_overlay::{Context, Error, Result};
+use bstr::ByteSlice;
+use iop_integrator::merge::{Conflict, fine};
+use iop_overlay::{Contents, Context, Error, Result};
 use reference::{Comparison, Reference, Verdict};
 
 fn main() -> ExitCode {
@@ -37,6 +41,7 @@ fn replay(root: &Path) -> Result<bool> {
     let (_, merges) =
         reference.git(&["rev-list", "--merges", "--max-parents=2", "--parents", &limit, "HEAD"])?;
     let mut counts = BTreeMap::<Verdict, usize>::new();
+    let mut files = BTreeMap::<FineVerdict, usize>::new();
     let (mut skipped, mut failed) = (0, 0);
     for line in merges.lines() {
         let [merge, ours, theirs] = line.split(' ').collect::<Vec<_>>()[..] else {
@@ -52,6 +57,11 @@ fn replay(root: &Path) -> Result<bool> {
             Ok(Some(comparison)) => {
                 *counts.entry(comparison.verdict).or_default() += 1;
                 report(merge, &comparison);
+                for conflict in &comparison.merged.conflicts {
+                    if let Some(verdict) = settle(&reference, merge, conflict)? {
+                        *files.entry(verdict).or_default() += 1;
+                    }
+                }
             }
             Err(error) => {
                 failed += 1;
@@ -60,6 +70,7 @@ fn replay(root: &Path) -> Result<bool> {
         }
     }
     println!("{}  {counts:?}  skipped {skipped}  failed {failed}", root.display());
+    println!("{}  files in conflict: {files:?}", root.display());
     let worst = counts.keys().next_back();
     Ok(failed == 0 && worst.is_some_and(|&worst| worst <= Verdict::OnlyWeConflict))
 }
@@ -75,4 +86,38 @@ fn report(merge: &str, Comparison { verdict, merged, expected }: &Comparison) {
             println!("  only {whose}: {} {}", operation.verb(), operation.at);
         }
     }
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum FineVerdict {
+    SettledAsCommitted,
+    SettledOtherwise,
+    Left,
+    OtherLanguage,
+}
+
+/// `None` if the conflict is not one of lines.
+fn settle(reference: &Reference, merge: &str, conflict: &Conflict) -> Result<Option<FineVerdict>> {
+    let Some((at, versions)) = conflict.of_lines() else { return Ok(None) };
+    let [base, ours, theirs] = versions.map(|it| reference.content(it.hash));
+    let settled = match fine::merge(&at.path, [&base?, &ours?, &theirs?]) {
+        Ok(settled) => settled,
+        Err(fine::Refusal::UnknownLanguage) => return Ok(Some(FineVerdict::OtherLanguage)),
+        Err(_) => return Ok(Some(FineVerdict::Left)),
+    };
+    let committed = reference.git(&["show", &format!("{merge}:{}", at.path)]).unwrap_or_default().1;
+    if pieces(&settled.to_str_lossy()) == pieces(&committed) {
+        return Ok(Some(FineVerdict::SettledAsCommitted));
+    }
+    println!("{merge}  settled otherwise: {at}");
+    Ok(Some(FineVerdict::SettledOtherwise))
+}
+
+/// A text's words and signs, sorted, without white space and commas.
+fn pieces(text: &str) -> Vec<&str> {
+    let is_sign = |it: char| !it.is_alphanumeric() && it != '_';
+    let mut pieces: Vec<_> = text.split(is_sign).chain(text.matches(is_sign)).collect();
+    pieces.retain(|it| !matches!(it.trim(), "" | ","));
+    pieces.sort_unstable();
+    pieces
 }

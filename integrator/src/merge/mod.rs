@@ -80,6 +80,18 @@ pub struct Conflict {
     pub stages: Vec<(RepoPath, [Option<Version>; 3])>,
 }
 
+impl Conflict {
+    /// The file with its base, ours and theirs, if all that conflicts is lines of its text.
+    pub fn of_lines(&self) -> Option<(&RepoPath, [Version; 3])> {
+        match &self.stages[..] {
+            [(at, [Some(base), Some(ours), Some(theirs)])] if !self.hunks.is_empty() => {
+                Some((at, [*base, *ours, *theirs]))
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Merge<'_> {
     pub fn run(&self) -> Result<Merged> {
         let Some(overlap) = Overlap::find(self)? else {
