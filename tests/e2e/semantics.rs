@@ -408,7 +408,7 @@ fn stray_files_in_the_state_stop_nothing() {
     let (project, view) = pinned("");
     fs::write(view.join("new"), "new\n").unwrap();
     project.sh(
-        "cd $ROOT/state/*/; mkdir checkpoints; for dir in */ layers/*/ ..; do touch $dir/.DS_Store $dir/u; done",
+        "cd $ROOT/state/*/; mkdir checkpoints; for dir in */ layers/*/ ..; do touch $dir/.DS_Store $dir/0; done",
     );
     for command in ["status", "task new u", "task submit t", "integrate", "gc --older-than 0s"] {
         project.iop(&Vec::from_iter(command.split(' '))).exits(0);
