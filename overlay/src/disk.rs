@@ -1,4 +1,4 @@
-//! Measuring and removing directory trees.
+//! Measuring and freeing disk space.
 
 use std::fs::{self, DirEntry};
 use std::io::ErrorKind;
@@ -6,7 +6,33 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::{Context, Result};
+use crate::{Context, Result, State};
+
+/// What a state directory keeps back, so that the commands which free space can record that.
+const BALLAST: u64 = 512 << 10;
+
+/// The bytes that can still be written on a directory's disk.
+pub fn free_space(dir: &Path) -> u64 {
+    rustix::fs::statvfs(dir).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// Sets some space aside, unless that is done or there is little.
+pub fn take_ballast(state: &State) {
+    let path = state.dir.join("ballast.bin");
+    if !path.exists()
+        && free_space(&state.dir) > 4 * BALLAST
+        && let Ok(file) = fs::File::create_new(path)
+    {
+        let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, BALLAST);
+    }
+}
+
+/// Gives that space back if the disk is full. For a command that is about to free more.
+pub fn drop_ballast(state: &State) {
+    if free_space(&state.dir) < BALLAST {
+        let _ = fs::remove_file(state.dir.join("ballast.bin"));
+    }
+}
 
 /// None, for a directory that has not been made yet.
 pub(crate) fn entries(dir: &Path) -> Result<Vec<DirEntry>> {

@@ -423,3 +423,10 @@ fn a_servers_log_outlives_its_view() {
     let log = project.sh("cat $ROOT/state/*/logs/*");
     assert!(log.contains("starting") && log.contains("unmounted"), "{log}");
 }
+
+/// Cargo, for one, takes the first of several equally new files for a directory's newest.
+#[test]
+fn a_directory_is_listed_in_the_workspaces_order() {
+    let (project, view) = pinned("mkdir many; cd many; seq 300 | xargs touch");
+    assert_eq!(project.sh_in(&view, "ls -U many"), project.sh("ls -U many"));
+}

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 
 use super::checkpoint::Checkpoint;
 use super::content::{Extent, FileContent};
-use super::node::{LayerNode, NameSlot, NodeBody, listed, pinned_id};
+use super::node::{LayerNode, NameSlot, NodeBody, pinned_id};
 use super::record::{ExtentPlace, InodeId};
 use crate::{Result, Snapshot};
 
@@ -79,7 +79,7 @@ impl DonorNodes {
         match (&mut node.body, pinned) {
             (NodeBody::Dir(dir), _) => {
                 let changed = std::mem::take(&mut dir.slots);
-                for index in (0..).map_while(|at| listed(snapshot, pinned.and(Some(offset))?, at)) {
+                for index in (0..).map_while(|at| snapshot.listed(pinned.and(Some(offset))?, at)) {
                     let slot = NameSlot { to: Some(pinned_id(snapshot, index)), had_dir: false };
                     dir.slots.insert(snapshot.name(snapshot.entry(index)).into(), slot);
                 }

@@ -66,11 +66,6 @@ pub fn pinned_id(snapshot: &Snapshot, index: InodeId) -> InodeId {
     if entry.stat.is_dir() { index } else { entry.first }
 }
 
-/// The child that a pinned directory lists at a position.
-pub fn listed(snapshot: &Snapshot, dir: InodeId, position: usize) -> Option<InodeId> {
-    snapshot.children(dir).nth(position)
-}
-
 impl LayerNode {
     /// With nothing in it.
     pub fn new(attributes: InodeAttributes) -> Self {

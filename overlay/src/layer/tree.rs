@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::checkpoint::Checkpoint;
 use super::content::{Extent, FileContent};
 use super::lower::{BaseNodes, DonorNodes};
-use super::node::{DirNode, LayerNode, NameSlot, NodeBody, listed, pinned_attributes, pinned_id};
+use super::node::{DirNode, LayerNode, NameSlot, NodeBody, pinned_attributes, pinned_id};
 use super::record::{ExtentPlace, InodeAttributes, InodeId, JournalRecord};
 use crate::stat::{Time, Xattrs};
 use crate::{Result, Snapshot, path};
@@ -129,7 +129,7 @@ impl LayerTree {
         let slots = self.dir(dir).map(|dir| &dir.slots);
         (from..pinned + slots.map_or(0, |slots| slots.len())).filter_map(move |position| {
             if position < pinned {
-                let index = listed(&self.snapshot, dir, position)?;
+                let index = self.snapshot.listed(dir, position)?;
                 let name = self.snapshot.name(self.snapshot.entry(index));
                 let slot = slots.and_then(|slots| slots.get(name));
                 let id = slot.map_or(Some(pinned_id(&self.snapshot, index)), |it| it.to)?;
