@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use bstr::ByteSlice;
 
+use super::regions;
+
 const LINES_A_SIDE: usize = 12;
 const LINE_WIDTH: usize = 200;
 const TEXT_LIMIT: usize = 4096;
@@ -65,6 +67,25 @@ pub fn hunks(content: &[u8]) -> String {
             } else if run == LINES_A_SIDE + 1 {
                 text.push_str("  ...\n");
             }
+        }
+    }
+    text
+}
+
+/// The lines of `settled` that stand where `marked` has its conflicts, cut as [`hunks`] are.
+pub fn resolutions(marked: &[u8], settled: &[u8]) -> String {
+    let mut outside: Vec<_> = marked.lines_with_terminator().collect();
+    conflicts(marked).into_iter().flatten().for_each(|line| outside[line] = b"");
+    let lines: Vec<_> = settled.lines().collect();
+    let mut text = String::new();
+    for hunk in regions::hunks(&outside.concat(), settled, regions::git_diff) {
+        let shown = regions::range(&hunk.after).take(2 * LINES_A_SIDE);
+        if text.len() > TEXT_LIMIT {
+            return text + "  ... and more\n";
+        }
+        shown.for_each(|it| _ = writeln!(text, "{:>5}  {}", it + 1, printable(lines[it])));
+        if hunk.after.len() > 2 * LINES_A_SIDE {
+            text.push_str("  ...\n");
         }
     }
     text

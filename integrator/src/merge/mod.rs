@@ -19,17 +19,17 @@ mod settings;
 mod text;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use bytes::Bytes;
 use iop_overlay::{Contents, Hash, Operation, RepoPath, Result, Version};
 use serde::{Deserialize, Serialize};
 
-pub use markers::has_markers;
+pub use markers::{has_markers, resolutions};
 use objects::Objects;
 use overlap::Overlap;
-use settings::Settings;
+use settings::MergeSettings;
 pub use text::merge_cleanly;
 
 /// One repository's source at the merge base. Paths are relative to the repository's root.
@@ -94,13 +94,21 @@ impl Conflict {
 
 impl Merge<'_> {
     pub fn run(&self) -> Result<Merged> {
+        self.run_in(&|| Ok(self.root.into()))
+    }
+
+    /// `copy` makes a throwaway copy of the work tree, where merge drivers and filters may write.
+    /// It is called only if one of those applies.
+    pub fn run_in(&self, copy: &dyn Fn() -> Result<PathBuf>) -> Result<Merged> {
         let Some(overlap) = Overlap::find(self)? else {
             return Ok(Merged { operations: self.theirs.to_vec(), ..Merged::default() });
         };
-        let settings = Settings::read(self, &overlap)?;
-        let objects = Objects::new(self, settings.converter(self)?);
+        let settings = MergeSettings::read(self, &overlap, copy)?;
+        let converter = settings.converter()?;
+        let engine = settings.engine(self, converter.filters.stack())?;
+        let objects = Objects::new(self, converter);
         let trees = objects.trees(&overlap)?;
-        let (result, records) = settings.engine(self)?.run(&objects, trees)?;
+        let (result, records) = engine.run(&objects, trees)?;
         outcome::collect(self, &overlap, &objects, [trees[1], result], &records)
     }
 

@@ -1,17 +1,18 @@
 //! The repository's git settings. Its index and objects are not read.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
-use gix::attrs::{Search, search::MetadataCollection};
+use bytes::Bytes;
 use gix::diff::blob::Algorithm;
 use gix::filter::plumbing as filter;
 use gix::merge::blob::{self, builtin_driver::text::Labels};
 use gix::merge::plumbing::tree;
-use gix::worktree::stack::{State, state::Attributes, state::attributes::Source};
+use gix::worktree::stack::{State, state::Attributes};
 use gix::{glob::pattern::Case, worktree::Stack};
-use iop_overlay::path::{as_bytes, as_path, join};
+use iop_overlay::git::{PathFilters, Repository, attribute_files, command_in};
+use iop_overlay::path::as_bytes;
 use iop_overlay::{Context, Kind, Result};
 use tempfile::TempDir;
 
@@ -19,53 +20,77 @@ use super::Merge;
 use super::convert::Converter;
 use super::engine::Engine;
 use super::objects::ID_KIND;
-use super::overlap::{Overlap, parents};
+use super::overlap::Overlap;
 
 /// Git's default for `merge.renameLimit`.
 const RENAME_LIMIT: usize = 7000;
 
-pub struct Settings {
+pub struct MergeSettings {
     git: gix::Repository,
-    attributes: Stack,
+    /// The attribute files of ours.
+    attributes: Vec<(BString, Bytes)>,
+    /// The drivers and filters that the configuration defines run here. `None` if none applies.
+    copy: Option<PathBuf>,
 }
 
-impl Settings {
-    pub fn read(merge: &Merge, overlap: &Overlap) -> Result<Self> {
-        let git = gix::open(merge.root).at("read the git settings of", merge.root)?;
-        let attributes = attributes(&git, merge, overlap)?;
-        Ok(Self { git, attributes })
-    }
-
-    pub fn converter(&self, merge: &Merge) -> Result<Converter> {
-        let mut options = gix::filter::Pipeline::options(&self.git)?;
-        options.crlf_roundtrip_check = filter::pipeline::CrlfRoundTripCheck::Skip;
-        for driver in &mut options.drivers {
-            for command in [&mut driver.clean, &mut driver.smudge, &mut driver.process] {
-                let given = command.take().filter(|command| !command.is_empty());
-                *command = given.map(|command| in_root(merge.root, &command));
+impl MergeSettings {
+    pub fn read(
+        merge: &Merge,
+        overlap: &Overlap,
+        copy: &dyn Fn() -> Result<PathBuf>,
+    ) -> Result<Self> {
+        let git = Repository::open(merge.root)?.configured()?;
+        let paths = || overlap.sides.iter().flatten().map(|operation| &operation.at.path[..]);
+        let attributes = attribute_files(paths(), |path| {
+            let file = merge.our_version(path)?.filter(|it| it.kind != Kind::Symlink);
+            file.map(|it| merge.contents.content(it.hash)).transpose()
+        })?;
+        let mut settings = Self { git, attributes, copy: None };
+        let (mut converter, drivers) = (settings.converter()?, settings.drivers());
+        let default = settings.default_driver();
+        for path in paths() {
+            let named = converter.filters.states(path, ["merge"])?;
+            let named = named[0].as_ref();
+            let driver = named.as_bstr().or(default.as_ref().map(|it| it.as_bstr()));
+            let rules = converter.rules(path)?;
+            if converter.is_filtered(&rules)
+                || drivers.iter().any(|it| Some(it.name.as_bstr()) == driver)
+            {
+                settings.copy = Some(copy()?);
+                break;
             }
         }
-        let mut converter =
-            Converter::new(options, self.git.object_hash(), self.attributes.clone());
-        converter.has_drivers = !self.drivers(merge.root).is_empty();
-        Ok(converter)
+        Ok(settings)
     }
 
-    pub fn engine<'a>(&self, merge: &Merge<'a>) -> Result<Engine<'a>> {
-        let drivers = self.drivers(merge.root);
+    /// Where commands start. Without a copy none should, and one that does fails to get there.
+    fn dir(&self) -> &Path {
+        self.copy.as_deref().unwrap_or("/dev/null".as_ref())
+    }
+
+    fn default_driver(&self) -> Option<BString> {
+        self.git.config_snapshot().string("merge.default")
+    }
+
+    pub fn converter(&self) -> Result<Converter> {
+        let filters = PathFilters::new(&self.git, &self.attributes, self.dir())?;
+        Ok(Converter { filters, has_drivers: self.copy.is_some() })
+    }
+
+    pub fn engine<'a>(&self, merge: &Merge<'a>, attributes: Stack) -> Result<Engine<'a>> {
+        let drivers = self.drivers();
         let scratch = (!drivers.is_empty()).then(scratch).transpose()?;
         let mut options = self.options()?;
         options.blob_merge_command_ctx = gix::command::Context {
             worktree_dir: scratch.as_ref().map(|dir| dir.path().into()),
             ..Default::default()
         };
-        let default_driver = self.git.config_snapshot().string("merge.default");
         let blobs = blob::Platform::new(
             blob::Pipeline::new(Default::default(), no_filter(), Default::default()),
             blob::pipeline::Mode::ToGit,
-            self.attributes.clone(),
+            attributes,
             drivers,
-            blob::platform::Options { default_driver },
+            blob::platform::Options { default_driver: self.default_driver() },
         );
         let labels = Labels {
             ancestor: Some("base".into()),
@@ -88,7 +113,7 @@ impl Settings {
         Ok(options)
     }
 
-    fn drivers(&self, root: &Path) -> Vec<blob::Driver> {
+    fn drivers(&self) -> Vec<blob::Driver> {
         let config = self.git.config_snapshot();
         let mut commands = BTreeMap::<BString, Option<BString>>::new();
         for section in config.sections_by_name("merge").into_iter().flatten() {
@@ -103,55 +128,28 @@ impl Settings {
             let command = command.filter(|it| !it.is_empty()).unwrap_or("exit 1".into());
             // Our own stdout carries results. A driver that crashes leaves a conflict.
             let command = [b"(", &command.replace("%%", "%")[..], b"\n) >&2 || exit 1"].concat();
-            blob::Driver { name, command: in_root(root, &command), ..Default::default() }
+            blob::Driver { name, command: command_in(self.dir(), &command), ..Default::default() }
         };
         commands.into_iter().map(driver).collect()
     }
-}
-
-/// The attributes of ours. gix's own stack would rank a nested file above `info/attributes`, so
-/// the tree's files join the global ones, outermost first.
-fn attributes(git: &gix::Repository, merge: &Merge, overlap: &Overlap) -> Result<Stack> {
-    let mut names = MetadataCollection::default();
-    let mut search = Search::new_globals(git.attribute_global_paths()?, &mut vec![], &mut names)?;
-    let paths = overlap.sides.iter().flatten().map(|operation| &operation.at.path);
-    let dirs: BTreeSet<&[u8]> = paths.flat_map(|it| parents(it)).chain([&b""[..]]).collect();
-    for dir in dirs {
-        let path = join(dir, b".gitattributes");
-        if let Some(file) = merge.our_version(&path)?.filter(|it| it.kind != Kind::Symlink) {
-            let (content, source) = (merge.contents.content(file.hash)?, as_path(&path).into());
-            let (root, macros) = (Some(Path::new("")), dir.is_empty());
-            search.add_patterns_buffer(&content, source, root, &mut names, macros)?;
-        }
-    }
-    let info = git.common_dir().join("info/attributes");
-    let fold = git.config_snapshot().boolean("core.ignoreCase").unwrap_or(false);
-    let attributes = Attributes::new(search, Some(info), Source::IdMapping, names);
-    Ok(stack(merge.root, attributes, if fold { Case::Fold } else { Case::Sensitive }))
-}
-
-fn stack(root: &Path, attributes: Attributes, case: Case) -> Stack {
-    Stack::new(root, State::AttributesStack(attributes), case, Vec::new(), Vec::new())
 }
 
 /// What gix compares files with to find renames.
 fn similarity(root: &Path) -> gix::diff::blob::Platform {
     use gix::diff::blob::{Pipeline, Platform};
     let pipeline = Pipeline::new(Default::default(), no_filter(), Vec::new(), Default::default());
-    let attributes = stack(root, Attributes::default(), Case::Sensitive);
+    let attributes = Stack::new(
+        root,
+        State::AttributesStack(Attributes::default()),
+        Case::Sensitive,
+        vec![],
+        vec![],
+    );
     Platform::new(Default::default(), pipeline, Default::default(), attributes)
 }
 
 fn no_filter() -> filter::Pipeline {
     filter::Pipeline::new(Default::default(), ID_KIND, Default::default())
-}
-
-/// A shell command that runs `command` where git would, and finds the repository from there.
-fn in_root(root: &Path, command: &[u8]) -> BString {
-    // The empty string keeps a `%` in the path from being read as a placeholder.
-    let root = gix::quote::single(as_bytes(root)).replace("%", "%''");
-    let start = b"unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR; cd -- ";
-    [start, &root[..], b" || exit 129; ", command].concat().into()
 }
 
 /// A directory for a driver's three files. Their names reach the shell unquoted, as in git.

@@ -160,3 +160,16 @@ fn cost_follows_the_overlap() {
         assert_eq!((outcome.merged.operations.len(), outcome.reads), (theirs.len(), 0));
     }
 }
+
+#[test]
+fn a_conflict_names_the_versions_that_git_would_stage() {
+    let stages = |ours| {
+        let merged = merge(&[("f", "0\n")], &[("f", ours)], &[("f", "2\n")]).merged;
+        let [(at, versions)] = &merged.conflicts[0].stages[..] else { panic!("{merged:?}") };
+        (at.to_string(), versions.map(|it| it.map(|version| version.hash)))
+    };
+    let [base, ours, theirs] =
+        ["0\n", "1\n", "2\n"].map(|it| Some(iop_overlay::Hash::of(it.as_bytes())));
+    assert_eq!(stages("1\n"), ("f".into(), [base, ours, theirs]));
+    assert_eq!(stages(GONE), ("f".into(), [base, None, theirs]));
+}
