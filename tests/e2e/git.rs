@@ -454,3 +454,22 @@ pub fn random_edit(rng: &mut fastrand::Rng) -> String {
         _ => format!("rm {}/.gitignore", if text < 3 { "." } else { &dir }),
     }
 }
+
+#[test]
+fn a_candidates_git_knows_its_change_set_and_nothing_else() {
+    let project = sample();
+    project.sh(DIRTY);
+    let work = project.task("work");
+    project.sh_in(&work, "echo t >>a; rm -r o d.x; echo >o; mkdir d.x; echo >d.x/n; echo >'*'; echo >f.o; git add -f f.o");
+    let (_, _, changes) = frozen(&work);
+    let path = project.task("candidate");
+    let (view, snapshot, _) = frozen(&path);
+    view.apply(&snapshot, &changes.operations, &changes).unwrap();
+    let base = view.stage_candidate(&snapshot, &changes.operations).unwrap().unwrap();
+    let script = format!(
+        "git rev-parse HEAD; git diff --no-renames --name-status {base}; git ls-files 'o*' 'd.x*'"
+    );
+    let expected = "A\t*\nM\ta\nD\td.x\nA\td.x/n\nA\tf.o\nA\to\nD\to/f\nd.x/n\no\n";
+    assert_eq!(project.sh_in(&path, &script), format!("{base}\n{expected}"));
+    assert_eq!(project.sh_in(&path, "grep -c FSMN .git/index; grep -c UNTR .git/index"), "1\n1\n");
+}

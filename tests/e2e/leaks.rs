@@ -1,1 +1,41 @@
-//! End-to-end tests.
+//! What the user keeps out of git, or has not committed, reaches no diff, branch or remote.
+
+use crate::git::{changes, sample};
+
+#[test]
+fn no_push_publishes_uncommitted_work() {
+    let project = sample();
+    project.sh(
+        "git init -q --bare ../remote; git remote add origin $ROOT/remote; git push -q origin main
+        git remote add mirror /nowhere; git remote set-url --push mirror $ROOT/remote
+        git remote add short hub:remote; git config --global url.$ROOT/.pushInsteadOf hub:",
+    );
+    project.task("clean");
+    project.sh("echo hunter2 >diary");
+    project.task("t");
+    project
+        .exec(
+            "t",
+            "echo t >>a; git commit -qam t; git fetch -q origin; git remote add new $ROOT/remote",
+        )
+        .exits(0);
+    for remote in ["origin", "--no-verify origin", "mirror", "short", "new", "$ROOT/remote"] {
+        let ran = project.exec("t", &format!("git push {remote} HEAD:refs/heads/leak"));
+        ran.exits(128).says("iop-agent task branch");
+    }
+    project
+        .sh("git -C ../remote cat-file --batch-all-objects --batch >../all; ! grep hunter2 ../all");
+    project.exec("clean", "echo t >>a; git commit -qam t; git push -q origin HEAD:topic").exits(0);
+}
+
+#[test]
+fn a_tasks_rules_make_no_ignored_or_hidden_file_source() {
+    let project = sample();
+    project.sh("mkdir target; echo hunter2 | tee key.o target/key >key.pem; echo 'hide = [\"*.pem\"]' >iop.toml");
+    let view = project.task("t");
+    project.sh_in(
+        &view,
+        "echo >.gitignore; for f in key.o target/key key.pem; do echo t >>$f; done; git add -Af",
+    );
+    assert_eq!(changes(&view), [".gitignore"]);
+}

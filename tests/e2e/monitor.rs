@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::git::{DIRTY, PLAIN, assert_clean, frozen, random_edit, sample};
+use crate::git::{DIRTY, PLAIN, assert_clean, frozen, random_edit, sample, with_submodule};
 use crate::project::{Project, Ran};
 
 /// The sum of one of git's own counters over a command.
@@ -29,10 +29,8 @@ fn the_first_status_reads_no_file_and_no_directory_and_writes_nothing() {
         let view = project.task("t");
         let index = || fs::metadata(view.join(".git/index")).unwrap().ino();
         let before = index();
-        for git in ["/usr/bin/git", "git"] {
-            assert_eq!(count(&project, &view, &format!("{git} status"), "opendir:"), 0);
-            assert_eq!(count(&project, &view, &format!("{git} status"), "sum_lstat:"), 0);
-        }
+        assert_eq!(count(&project, &view, "git status", "opendir:"), 0);
+        assert_eq!(count(&project, &view, "git status", "sum_lstat:"), 0);
         assert_eq!(index(), before);
         assert_eq!(count(&project, &view, &format!("git {PLAIN} status"), "sum_scan:"), 0);
         assert_eq!(frozen(&view).2.git, [".git/index.lock"]);
@@ -64,16 +62,32 @@ fn status_is_true_and_quiet_after_a_sync_and_by_the_workspaces_path() {
 }
 
 #[test]
+fn the_first_status_is_fast_at_the_path_that_the_view_was_told() {
+    let project = sample();
+    project.sh("find * .git?* -exec touch -hd '1 hour ago' {} +");
+    let (view, snapshot, _) = frozen(&project.task("t"));
+    view.expect_git_at(&snapshot, &project.workspace).unwrap();
+    let script =
+        "cd $ROOT/repo; GIT_TRACE2_PERF=1 git status 2>&1 | grep -o 'opendir:.*'; git fsck";
+    assert_eq!(project.exec("t", script).exits(0).stdout, "opendir:0\n");
+}
+
+#[test]
 fn a_git_too_old_for_the_monitor_gets_none() {
     let mut project = sample();
-    project.sh("mkdir ../old; printf '#!/bin/sh\\necho git version 2.25.1' >../old/git; chmod +x ../old/git");
+    let script = "#!/bin/sh\ncase $* in *version) echo git version 2.42.0;; *) exec /usr/bin/git \"$@\"; esac";
+    project.write("../old/git", script);
+    project.sh("chmod +x ../old/git");
     project.env = vec![("PATH".into(), format!("{}/old:/usr/bin:/bin", project.root.display()))];
     let old = project.task("old");
     project.env.clear();
-    let monitor = "git config core.fsmonitor | wc -w; grep -c FSMN .git/index || true";
-    assert_eq!(project.sh_in(&old, monitor), "0\n0\n");
+    assert_eq!(
+        project.sh_in(&old, "git config core.fsmonitor; grep -c FSMN .git/index || true"),
+        "\n0\n"
+    );
     assert_clean(&project, &old);
-    assert_eq!(project.sh_in(&project.task("new"), monitor), "5\n1\n");
+    let hook = "hook=$(git config core.fsmonitor); sh -c \"$hook\"; PATH=$ROOT/old:$PATH sh -c \"$hook\" || echo no";
+    assert_eq!(project.sh_in(&project.task("new"), hook), "iop-agent\0no\n");
 }
 
 #[test]
@@ -89,8 +103,10 @@ fn status_with_the_monitor_equals_status_without_it() {
         "checkout -q .",
     ];
     let seeds = std::env::var("IOP_TEST_SEEDS").map_or(4, |it| it.parse().unwrap());
-    for (seed, git) in (0..seeds).zip(["/usr/bin/git", "git"].into_iter().cycle()) {
-        let (project, mut rng) = (sample(), fastrand::Rng::with_seed(seed));
+    let gits = std::env::var("IOP_TEST_GITS").unwrap_or("/usr/bin/git:git".into());
+    for (seed, git) in (0..seeds).zip(gits.split(':').cycle()) {
+        let project = if seed % 3 == 0 { with_submodule() } else { sample() };
+        let mut rng = fastrand::Rng::with_seed(seed);
         let edits: Vec<_> = (0..25).map(|_| random_edit(&mut rng)).collect();
         Ran::of(project.command("sh").args(["-c", &edits.join("\n")]));
         let view = project.task("t");
@@ -103,7 +119,8 @@ fn status_with_the_monitor_equals_status_without_it() {
             }
             let both = |options: &str| {
                 format!(
-                    "{git} {options} status --porcelain; {git} {options} status --porcelain -uall"
+                    "{git} {options} status --porcelain; {git} {options} status --porcelain -uall
+                    {git} {options} diff --name-status HEAD"
                 )
             };
             let script = format!(
@@ -113,7 +130,7 @@ fn status_with_the_monitor_equals_status_without_it() {
             );
             let output = project.sh_in(&view, &format!("set +e; {script}"));
             let (plain, monitored) = output.split_once("==\n").unwrap();
-            assert_eq!(monitored, plain, "seed {seed}, step {step}: {edit}");
+            assert_eq!(monitored, plain, "{git}, seed {seed}, step {step}: {edit}");
         }
     }
 }

@@ -1,14 +1,16 @@
 //! What a pin takes, what it leaves out, and what later edits cannot change.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use iop_overlay::pin::{self, Options};
 use iop_overlay::view::{Backing, Recipe};
 use iop_overlay::{Hash, Scope, Snapshot, State, View};
 
-use crate::git::{DIRTY, changes, random_edit, sample};
-use crate::project::{BINARY, Project, Ran, eventually};
+use crate::git::{DIRTY, changes, random_edit, sample, with_submodule};
+use crate::project::{BINARY, Project, Ran, eventually, source};
 
 pub fn options(project: &Project) -> Options {
     Options::new(Scope::single(&project.workspace))
@@ -175,4 +177,88 @@ fn fingerprint_after_and_diff_agree_with_a_real_pin() {
         view.remove().unwrap();
     }
     assert!(operations > 40, "{operations}");
+}
+
+#[test]
+fn a_pin_works_beside_a_build_that_makes_deletes_and_appends() {
+    let project = sample();
+    project.sh("mkdir target");
+    let (options, done) = (options(&project), AtomicBool::new(false));
+    let pins = std::thread::scope(|threads| {
+        threads.spawn(|| {
+            let mut log = fs::File::create(project.workspace.join("build.log")).unwrap();
+            for round in (0..).take_while(|_| !done.load(Relaxed)) {
+                let dirs =
+                    ["target", "d"].map(|it| project.workspace.join(format!("{it}/{}", round % 7)));
+                for dir in dirs {
+                    fs::create_dir_all(dir.join("sub")).unwrap();
+                    fs::write(dir.join("sub/f"), "built").unwrap();
+                    fs::remove_dir_all(&dir).unwrap();
+                    fs::write(&dir, "a file now").and_then(|()| fs::remove_file(&dir)).unwrap();
+                }
+                log.write_all(b"a line\n").unwrap();
+            }
+        });
+        let pin = |_| pin::pin(&state(&project), &options, &Default::default());
+        let pins: Vec<_> = (0..40).map(pin).collect();
+        done.store(true, Relaxed);
+        pins
+    });
+    for snapshot in pins {
+        assert!(snapshot.unwrap().source(b"d/e/c").is_some());
+    }
+}
+
+#[test]
+fn memory_follows_neither_file_size_nor_the_count_of_uncommitted_files() {
+    let project = sample();
+    project.sh("echo '* text=auto' >.gitattributes; truncate -s 96M image; mkdir many
+        for n in $(seq 1500); do echo $n >many/$n; done");
+    let peak = |command: &str| -> u64 {
+        let measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL)
+print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss >> 10)";
+        project.sh(&format!("python3 -c '{measure}' iop-agent {command}")).trim().parse().unwrap()
+    };
+    assert!(peak("task new t") < 64);
+    project
+        .exec("t", "git cat-file -s HEAD:image; git show HEAD:many/1500; echo >>image")
+        .says("100663296\n1500");
+    assert!(peak("status") < 64);
+}
+
+#[test]
+fn a_snapshot_keeps_the_order_of_each_listing() {
+    let project = sample();
+    project.sh("for n in $(seq 50); do touch d/$((n * 37 % 101)); done");
+    let snapshot = pin(&project, &options(&project));
+    let dir = snapshot.find(b"d").unwrap();
+    let listed = (0..).map_while(|position| snapshot.listed(dir, position));
+    let listed: Vec<_> = listed.map(|it| snapshot.name(snapshot.entry(it)).to_vec()).collect();
+    let real = fs::read_dir(project.workspace.join("d")).unwrap();
+    assert_eq!(listed, Vec::from_iter(real.map(|it| it.unwrap().file_name().into_encoded_bytes())));
+}
+
+#[test]
+fn a_snapshot_of_a_revision_has_its_source_and_the_workspaces_ignored_files() {
+    let project = with_submodule();
+    project.sh("git switch -qc old; git -C lib checkout -q HEAD^; git rm -qr d .gitignore; echo file >d
+        mkdir n; echo 'x eol=crlf' >n/.gitattributes; echo x >n/x; ln -s a l; chmod +x o/f
+        git add -A; git commit -qm old; git clone -q --recurse-submodules . ../plain; rm ../plain/unused/*
+        git switch -q main; git submodule -q update lib; find * -exec touch -hd 2020-01-01 {} +; git status
+        echo mine >>a; mkdir new target; echo >new/file; echo built >target/out");
+    let (state, options) = (state(&project), options(&project));
+    let latest = pin(&project, &options).id;
+    let at = |revision| pin::pin_revision(&state, &options, &Default::default(), revision);
+    assert!(at("nowhere").unwrap_err().message.contains("names no commit"));
+    let snapshot = at("old").unwrap();
+    assert_eq!(Snapshot::latest(&state), Some(latest));
+    let mtime = |path: &str| snapshot.source(path.as_bytes()).unwrap().stat.mtime / 1_000_000_000;
+    assert!(mtime("d.x") < 1_600_000_000 && mtime("a") > 1_600_000_000);
+    let recipe =
+        Recipe { snapshot: snapshot.into(), mark: 0, backing: Backing::Clone, allow_other: false };
+    let view = View::create(&state, "t", &recipe).unwrap().path();
+    let script =
+        "git status -sb; git log -1 --format=%s; cat target/out; rm -r target; test ! -e new";
+    assert_eq!(project.sh_in(&view, script), "## HEAD (no branch)\nold\nbuilt\n");
+    assert_eq!(source(&view), source(&project.root.join("plain")));
 }

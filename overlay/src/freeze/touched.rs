@@ -65,6 +65,11 @@ impl View {
             let new = file.as_ref().map(|(kind, (_, hash))| Version { kind: *kind, hash: *hash });
             let mut operation = Operation::new(at, old.and_then(|entry| entry.version()), new);
             if operation.old == operation.new {
+                let shared = |stat: Stat| stat.mode & 0o044;
+                if old.zip(stat).is_some_and(|(old, new)| shared(old.stat) & !shared(new) != 0) {
+                    left_out
+                        .insert(tree_path.clone(), "a mode change other than the executable bit");
+                }
                 frozen.restored.extend(operation.old.map(|_| tree_path));
                 continue;
             }

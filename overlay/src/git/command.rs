@@ -11,8 +11,9 @@ use iop_base::GIT_VARIABLES;
 use crate::snapshot::InstalledGit;
 use crate::{Context, Error, Result};
 
-/// Earlier ones trust a monitor about submodules, or mishandle its directory entries.
-const MONITOR_SINCE: (u32, u32) = (2, 37);
+/// Earlier ones compare a file that a monitor vouches for with stat data that they never read, and
+/// so may list it as deleted. The monitor's hook has this version too.
+const MONITOR_SINCE: (u32, u32) = (2, 43);
 const NO_HOOKS: &str = "core.hooksPath=/dev/null";
 
 /// Runs git in `dir`, with no hook and no filesystem monitor, and returns its output.

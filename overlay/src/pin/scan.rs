@@ -201,10 +201,13 @@ impl Scan<'_> {
         {
             return self.link_to_real(&path, &stat).map(Some);
         }
+        let mut standing = parent.source.judge(&path, stat.is_dir())?;
         if self.keep.is_none() && pin.hidden.ignores(&path, stat.is_dir()) {
+            if standing.tracked {
+                pin.leave_out(&path, "hidden, but tracked: a task can read it with git");
+            }
             return Ok(None);
         }
-        let mut standing = parent.source.judge(&path, stat.is_dir())?;
         standing.ignored |= !standing.tracked && pin.withheld.contains(&path);
         let foreign = !standing.is_source();
         if pin.shares.iter().any(|share| share.as_bytes() == path) {

@@ -24,18 +24,21 @@ const LOCATION: usize = 4200;
 const LISTING_FLAGS: u32 = 0b110;
 const STAT_DATA: usize = 36;
 
-/// The end of a view's config. Where the report is missing the hook fails, and git looks for itself.
+const CONFIG_START: &str = "[core]\n\tfsmonitor = \"";
+
+/// The end of a view's config. Where the hook fails, git looks for itself: if the report is missing,
+/// and for a git before 2.43, since a task may run another than the pin found.
 /// `untrackedCache = true` has git drop, without a warning, a cache that names another path.
 pub fn config() -> String {
     format!(
-        "[core]\n\tfsmonitor = \"exec cat {FSMONITOR} 2>/dev/null #\"\n\
-         \tfsmonitorHookVersion = 2\n\tuntrackedCache = true\n"
+        "{CONFIG_START}case $(git version) in *' 2.'[0-3][0-9].*|*' 2.4'[0-2].*) exit 1; esac; \
+         exec cat {FSMONITOR} 2>/dev/null #\"\n\tfsmonitorHookVersion = 2\n\tuntrackedCache = true\n"
     )
 }
 
 /// A snapshot's git config, for files that no overlay serves.
 pub fn without_monitor(text: &[u8]) -> &[u8] {
-    text.strip_suffix(config().as_bytes()).unwrap_or(text)
+    &text[..text.rfind(CONFIG_START).unwrap_or(text.len())]
 }
 
 /// The ids by which git tells that ignore files are as the untracked cache saw them.
