@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use iop_overlay::freeze;
 use iop_overlay::freeze::Frozen;
 use iop_overlay::git::Repository;
-use iop_overlay::{RepoPath, Snapshot, State, View};
+use iop_overlay::{Snapshot, State, View};
 
 use crate::project::{Project, source};
 
@@ -41,10 +41,6 @@ pub fn frozen(path: &Path) -> (View, Snapshot, Frozen) {
 
 pub fn changes(path: &Path) -> Vec<String> {
     frozen(path).2.operations.iter().map(|it| it.at.to_string()).collect()
-}
-
-fn names(paths: iop_overlay::Result<Vec<RepoPath>>) -> Vec<String> {
-    paths.unwrap().iter().map(ToString::to_string).collect()
 }
 
 /// Asserts that a view has the workspace's files, that git finds them all committed whether it
@@ -240,32 +236,6 @@ fn submodules_and_nested_repositories_start_clean() {
 }
 
 #[test]
-fn a_submodule_that_points_elsewhere_is_named() {
-    let project = with_submodule();
-    project.sh("echo mine >>lib/f");
-    let scripts: [(&str, &[&str]); 5] = [
-        (
-            "echo t >>lib/f; echo t >>a; git commit -qm t a; git submodule -q update --init unused",
-            &[],
-        ),
-        ("git -C lib commit -q --allow-empty -m t", &["lib"]),
-        ("git update-index --cacheinfo 160000,$(git -C lib rev-parse HEAD~2),unused", &["unused"]),
-        ("git rm -q unused", &["unused"]),
-        ("git submodule -q add $ROOT/lib third", &["third"]),
-    ];
-    for (number, (script, expected)) in scripts.into_iter().enumerate() {
-        let path = project.task(&format!("t{number}"));
-        project.sh_in(&path, script);
-        let (view, snapshot, frozen) = frozen(&path);
-        assert_eq!(
-            names(freeze::moved_submodules(&view, &snapshot, &frozen)),
-            expected,
-            "{script}"
-        );
-    }
-}
-
-#[test]
 fn shallow_partial_and_borrowing_clones_stand_alone() {
     for option in ["--depth 1", "--filter=blob:none", "--reference repo"] {
         let mut project = sample();
@@ -408,7 +378,8 @@ fn taking_dirty_paths_back_to_the_real_head_is_noticed() {
     let reverted = |script| {
         project.sh_in(&path, script);
         let (view, snapshot, frozen) = frozen(&path);
-        names(freeze::reverted(&view, &snapshot, &frozen))
+        let found = freeze::findings(&freeze::Inspection::new(&view, &snapshot, &frozen)).unwrap();
+        Vec::from_iter(found.into_iter().flat_map(|it| it.paths).map(|it| it.to_string()))
     };
     assert_eq!(reverted("echo t >>a; echo t >new/file; rm d/b .gitignore"), [""; 0]);
     let all = ["a", "d.x", "d/b", "d/e/c", "link", "new/file", "o/f"];

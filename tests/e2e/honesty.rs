@@ -1,1 +1,154 @@
-//! End-to-end tests.
+//! Work that would not land, or would land as something else, is named. Nothing else is.
+
+use iop_overlay::freeze::{Inspection, findings};
+
+use crate::git::{frozen, with_submodule};
+use crate::project::{Project, Ran, lines};
+
+/// `f` has uncommitted edits of the user's, `notes` is untracked, and `key.o` is ignored. The branch
+/// is one commit ahead of `origin/main`, which has one of its own that is not fetched yet.
+fn workspace() -> Project {
+    let ignore = (".gitignore", "*.o\n/build/\n");
+    let project =
+        Project::new(&[ignore, ("f", &lines(30)), ("g", &lines(30)), ("h", "h\n"), ("d/x", "x\n")]);
+    project.sh("git clone -q . ../up; git remote add origin $ROOT/up; git fetch -q origin
+        (cd ../up; echo up >>h; git commit -qam upstream)
+        sed -i '5s/.*/local/' g; git commit -qam local
+        sed -i '1s/.*/user/; 10a added' f; echo mine >notes; echo hunter2 >key.o");
+    project
+}
+
+/// Runs each script in a view of its own, and compares the findings. `!` marks a blocker.
+#[track_caller]
+fn assert_findings(project: &Project, isolation: &str, cases: &[(&str, &str)]) {
+    let mut wrong = Vec::new();
+    for (number, (script, expected)) in cases.iter().enumerate() {
+        let id = format!("{isolation}{number}");
+        let path = project.iop(&["task", "new", &id, "--isolation", isolation]).exits(0).stdout;
+        let path = std::path::Path::new(path.trim_end());
+        Ran::of(
+            project.command("sh").args(["-ec", script]).current_dir(path).env("GIT_EDITOR", ":"),
+        )
+        .exits(0);
+        let (view, snapshot, frozen) = frozen(path);
+        let found =
+            findings(&Inspection::new(&view, &snapshot, &frozen)).unwrap().into_iter().map(|it| {
+                let paths: String = it.paths.iter().map(|path| format!(" {path}")).collect();
+                format!("{}{:?}{paths}", if it.blocks { "!" } else { "" }, it.kind)
+            });
+        let found = found.collect::<Vec<_>>().join("; ");
+        if found != *expected {
+            wrong.push(format!("{id}: {script}\n  found {found:?}, not {expected:?}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn work_aside_blocks_only_when_it_is_all_the_work() {
+    let cases = [
+        ("echo t >>h; git stash -q", "!Stash"),
+        ("echo t >>h; git stash -q; echo t >>g", "Stash"),
+        ("echo t >>h; git stash -q; git stash pop -q", ""),
+        ("git switch -qc a; echo t >>h; git commit -qam $$; git switch -q -", "!SideBranch"),
+        ("git switch -qc b; echo t >>h; git commit -qam t", ""),
+        (
+            "git switch -qc c; echo t >>h; git commit -qam $$; git switch -q -; echo t >>g",
+            "SideBranch",
+        ),
+        ("git switch -qc e; echo t >>h; git commit -qam $$; git switch -q -; git merge -q e", ""),
+        ("git switch -qc i; echo t >>h; git commit -qam $$; git switch -q -; git branch -qD i", ""),
+        ("git switch -qd; echo t >>h; git commit -qam $$; git switch -q -", "!SideBranch"),
+        ("git branch backup; git fetch -q; git branch theirs origin/main", ""),
+    ];
+    for isolation in ["overlay", "clone", "worktree"] {
+        assert_findings(&workspace(), isolation, &cases);
+    }
+}
+
+#[test]
+fn uncommitted_edits_survive_whatever_git_does() {
+    let cases = [
+        (
+            "git reset -q --hard HEAD^; sed -i '30s/.*/t/' f; echo other >notes",
+            "!UndoesEdits f notes",
+        ),
+        ("git reset -q --hard HEAD^; sed -i '1s/.*/t/' f; echo mine >notes", "!UndoesEdits f"),
+        ("git reset -q --hard HEAD^; git mv f moved; echo mine >notes", "!UndoesEdits f"),
+        ("git checkout -q HEAD^ -- f; echo t >>f", "!UndoesEdits f"),
+        ("git show HEAD^:f >f; sed -i '2s/.*/t/' f", "!UndoesEdits f"),
+        ("git revert HEAD; echo t >>f", "!UndoesEdits f notes"),
+        ("git switch -qc fix origin/main; echo t >>g", "!UndoesEdits f notes; !UndoesCommits g"),
+        ("git reset -q HEAD^; echo t | tee -a f >>notes", ""),
+        ("git reset -q --soft HEAD~2; echo t >>g; git commit -qam squashed", ""),
+        ("sed -i 's/user/better/' f; git commit -qa --amend", ""),
+        ("git checkout -q HEAD~2; git checkout -q -; sed -i /added/d f", ""),
+        ("mv notes renamed; mv f d/f", ""),
+    ];
+    assert_findings(&workspace(), "overlay", &cases);
+}
+
+#[test]
+fn others_commits_and_unsettled_conflicts_block() {
+    let conflict = "git switch -qc a; echo a >>h; git commit -qam a; git switch -q -; echo b >>h; git commit -qam b";
+    let quote = "printf '%s\\n' '<<<<<<< HEAD' x ======= y '>>>>>>> a'";
+    let cases = [
+        ("git pull -q --no-rebase origin main; echo t >>g", "!OthersCommits h"),
+        ("echo t >>g; git commit -qam t; git pull -q --rebase origin main", "!OthersCommits h"),
+        ("git pull -q --no-rebase $ROOT/up", "!OthersCommits h"),
+        ("git fetch -q; git merge -q --no-commit origin/main", "!OthersCommits h"),
+        ("git fetch -q; echo t >>h; git commit -qam t", ""),
+        (&format!("{conflict}; git merge -q a || true"), "!ConflictMarkers h; SideBranch"),
+        (&format!("{conflict}; git merge -q a || git commit -qa"), "!ConflictMarkers h"),
+        (&format!("{conflict}; git merge -q a || echo ab >h; git commit -qa"), ""),
+        (&format!("{conflict}; git rebase -q a || echo ab >h"), "!UnfinishedOperation; SideBranch"),
+        (&format!("{quote} >>g; git commit -qam quoted"), ""),
+    ];
+    assert_findings(&workspace(), "overlay", &cases);
+    let project = workspace();
+    project.sh("git add -A; git commit -qm clean");
+    let pushed = "echo t >>h; git commit -qam t; git push -q origin HEAD:topic";
+    assert_findings(&project, "overlay", &[(pushed, "")]);
+}
+
+#[test]
+fn files_that_cross_gits_sight_are_found() {
+    let cases = [
+        ("mkdir build; mv d build/", "!MovedToIgnored d/x"),
+        ("mv h h.o", "!MovedToIgnored h"),
+        ("mkdir build; cp h build/; rm h", ""),
+        ("mkdir build; git mv h build/", ""),
+        ("mv key.o key", "!MovedFromIgnored key"),
+        ("git rm -q --cached h; echo h >>.gitignore", "!Untracked h"),
+        ("git rm -q --cached h", "Untracked h"),
+        ("git rm -q --cached notes; echo notes >>.gitignore; git rm -q h", ""),
+        ("git worktree add -q w; echo t >>w/h", "!Worktree w"),
+        ("git clone -q $ROOT/up vendor", "!ClonedRepository vendor"),
+        ("git clone -q $ROOT/up build/dep; git init -q new; echo >new/n", ""),
+    ];
+    for isolation in ["overlay", "clone"] {
+        assert_findings(&workspace(), isolation, &cases);
+    }
+    assert_findings(&workspace(), "overlay", &[("mv h h.o; echo t >>h.o", "!MovedToIgnored h")]);
+}
+
+#[test]
+fn a_submodules_pointer_and_loose_files_are_found() {
+    let project = with_submodule();
+    project.sh("echo mine >>lib/f");
+    let init = "git submodule -q update --init unused";
+    let cases = [
+        (&*format!("echo t >>lib/f; echo t >>a; git commit -qm t a; {init}"), ""),
+        (&format!("{init}; echo t >>unused/f"), "!SubmoduleFiles unused"),
+        (&format!("{init}; git -C unused checkout -q HEAD^"), "!SubmodulePointer unused"),
+        ("echo t >unused/n", "!SubmoduleFiles unused"),
+        ("git -C lib commit -q --allow-empty -m t", "!SubmodulePointer lib"),
+        (
+            "git update-index --cacheinfo 160000,$(git -C lib rev-parse HEAD~2),unused",
+            "!SubmodulePointer unused",
+        ),
+        ("git rm -q unused", "!SubmodulePointer unused"),
+        ("git submodule -q add $ROOT/lib third", "!SubmodulePointer third"),
+    ];
+    assert_findings(&project, "overlay", &cases);
+}
