@@ -1,9 +1,10 @@
 //! The rules that a result must meet, checked on its own parse.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use super::align::Side;
-use super::language::{Language, Separator, ends_its_list};
+use super::flaws::{Flaw, flaws};
+use super::language::{Language, Separator};
 use super::refusal::Refusal;
 use super::tree::{NodeId, ROOT, Shape, SyntaxTree};
 use super::weave::WovenToken;
@@ -140,67 +141,4 @@ fn uses_nothing_removed(base: &SyntaxTree, remover: &Side, user: &Side) -> Resul
 
 fn defines(tree: &SyntaxTree, scope: NodeId, name: &str) -> bool {
     tree.nodes[scope..tree[scope].end].iter().flat_map(|it| &it.names).any(|it| it.text == name)
-}
-
-/// What parses, but is wrong. A side may have its reasons, so only new flaws count.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Flaw<'a> {
-    Repeated(&'a str),
-    Misplaced,
-    Misaligned,
-}
-
-fn flaws<'a>(language: Language, tree: &'a SyntaxTree) -> BTreeMap<Flaw<'a>, usize> {
-    let mut found = BTreeMap::new();
-    let mut note = |flaw| *found.entry(flaw).or_default() += 1;
-    let mut defined = std::collections::HashSet::new();
-    for (id, list) in tree.nodes.iter().enumerate().filter(|(_, it)| it.is_list() && !it.prose) {
-        // All the `impl` blocks of one type share their names.
-        let owner = &tree[list.parent];
-        let header = || (owner.tokens.start..list.tokens.start).map(|it| tree.text(it)).collect();
-        let scope: Result<String, NodeId> =
-            if owner.kind == "impl_item" { Ok(header()) } else { Err(id) };
-        let (mut ended, mut highest) = (false, 0);
-        for item in tree.items(id).filter(|it| !it.prose) {
-            let names = item.names.iter().map(|it| &it.text[..]);
-            names
-                .filter(|it| !defined.insert((scope.clone(), *it)))
-                .for_each(|it| note(Flaw::Repeated(it)));
-            let mut code = item.tokens.clone().filter(|&it| !tree[tree.leaf(it)].prose);
-            let (Some(start), second) = (code.next(), code.next()) else { continue };
-            let (first, second) = (tree.text(start), second.map_or("", |it| tree.text(it)));
-            let rank = language.rank(&list.kind, &item.kind).filter(|_| !first.starts_with('*'));
-            if ended || rank.is_some_and(|it| it < highest) {
-                note(Flaw::Misplaced);
-            }
-            highest = highest.max(rank.unwrap_or(0));
-            let takes_the_rest = list.kind.contains("parameter") && matches!(first, "**" | "...");
-            ended |= takes_the_rest || ends_its_list(language, first, second);
-        }
-    }
-    if language == Language::Python {
-        (1..tree.nodes.len())
-            .filter(|&it| is_misaligned(tree, it))
-            .for_each(|_| note(Flaw::Misaligned));
-    }
-    found
-}
-
-/// Python's grammar lets some wrong indentation pass.
-fn is_misaligned(tree: &SyntaxTree, id: NodeId) -> bool {
-    let code = |id: NodeId| {
-        let mut tokens = tree[id].tokens.clone();
-        tokens.find(|&it| !tree.upwards(tree.leaf(it)).take(5).any(|it| tree[it].kind == "comment"))
-    };
-    let (node, parent) = (&tree[id], &tree[tree[id].parent]);
-    let lines_up = parent.shape == Shape::List(Separator::Line) && !parent.prose
-        || parent.kind == "decorated_definition"
-        || matches!(
-            &node.kind[..],
-            "else_clause" | "elif_clause" | "except_clause" | "finally_clause"
-        );
-    let Some((start, first)) = lines_up.then(|| code(id).zip(code(node.parent))).flatten() else {
-        return false;
-    };
-    tree.indent(start) != if node.parent == ROOT { "" } else { tree.indent(first) }
 }

@@ -125,3 +125,10 @@ pub fn ends_its_list(language: Language, first: &str, second: &str) -> bool {
         _ => false,
     }
 }
+
+/// Whether an item of this kind, with this first token, counts only before all other code.
+pub fn must_lead(kind: &str, first: &str) -> bool {
+    matches!(kind, "future_import_statement" | "inner_attribute_item")
+        || first.starts_with("#!")
+        || first.starts_with("//!")
+}

@@ -8,6 +8,7 @@
 mod align;
 mod check;
 mod edits;
+mod flaws;
 mod language;
 mod layout;
 mod markdown;

@@ -44,6 +44,11 @@ impl<'a> NameFinder<'a> {
 
     fn item(&mut self, node: Node) {
         let field = |name| node.child_by_field_name(name);
+        if node.kind() == "export_statement"
+            && node.child(1).is_some_and(|it| it.kind() == "default")
+        {
+            self.add("default", false);
+        }
         let named = match node.kind() {
             "decorated_definition"
             | "export_statement"

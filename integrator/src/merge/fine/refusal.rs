@@ -17,7 +17,7 @@ pub enum Refusal {
     DefinedTwice(String),
     /// One side uses a name whose definition the other removed.
     Undefined(String),
-    /// Something would follow what must come last, such as a `return`.
+    /// Something would follow a `return`, precede a docstring, or the like.
     OutOfOrder,
 }
 
@@ -34,7 +34,7 @@ impl fmt::Display for Refusal {
             Self::Undefined(name) => {
                 return write!(out, "one side uses {name:.60?}, which the other removed");
             }
-            Self::OutOfOrder => "one side's addition would follow what must come last",
+            Self::OutOfOrder => "the two additions would stand in a wrong order",
         })
     }
 }

@@ -236,6 +236,11 @@ impl<'a> Weaver<'a> {
         if is_call && !self.both_add_parameters && nodes.iter().all(|it| is_literal(it[0])) {
             return Err(Refusal::Rivals);
         }
+        // After Python's `*`, their parameter could no longer be given by position.
+        let is_star = |it: &&SyntaxNode| matches!(self.sides[0].tree.text(it.tokens.start), "*");
+        if self.base[host].kind == "parameters" && nodes[0].iter().any(is_star) {
+            return Err(Refusal::Rivals);
+        }
         // Of a statement or a value that both added, nobody knows whether one or two are meant.
         let [known, others] = [0, 1].map(|side| {
             let tree = &self.sides[side].tree;

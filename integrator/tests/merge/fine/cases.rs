@@ -154,13 +154,22 @@ fn no_name_is_defined_twice() {
     refuses("a.go", "package p\n«¦var n = 1\n¦func n() {}\n»", twice());
     refuses("a.json", r#"{"z": 0«¦, "n": 1¦, "n": 2»}"#, twice());
     refuses("a.toml", "z = 0\n«¦n = 1\n¦\"n\" = 2\n»", twice());
+    refuses("a.toml", "z = [«¦'n>=1', ¦'n>=2', »'z']\n", twice());
+    let text = "z();\n«¦export default 1;\n¦export default 2;\n»";
+    refuses("a.js", text, Refusal::DefinedTwice("default".into()));
     refuses("a.toml", "z = 0\n«¦n = 1\n¦n.a = 2\n»", Refusal::Malformed);
 }
 
 #[test]
-fn nothing_follows_what_must_come_last() {
+fn what_must_come_first_or_last_stays_there() {
     for (name, text) in [
         ("a.py", "def f():\n    a()\n«¦    return 1\n¦    b()\n»"),
+        ("a.py", "def f():\n«¦    a()\n¦    'Doc.'\n»    z()\n"),
+        ("a.py", "def f():\n«¦    'One.'\n¦    'Two.'\n»    z()\n"),
+        ("a.py", "«¦import a\n¦from __future__ import annotations\n»import z\n"),
+        ("a.py", "«¦import a\n¦#!/bin/python\n»import z\n"),
+        ("a.js", "«¦a();\n¦'use strict';\n»z();\n"),
+        ("a.rs", "«¦mod a;\n¦//! Docs.\n\n»mod z;\n"),
         ("a.py", "def f(a«¦, b=1¦, c»): pass\n"),
         ("a.py", "def f(a«¦, **rest¦, c=1»): pass\n"),
         ("a.py", "f(a«¦, b=1¦, c»)\n"),
