@@ -3,6 +3,12 @@
 # git, fuse3 and the tasks' tools. A runner without /dev/fuse falls back to clones, and says so.
 stages: [run, land]
 
+# The checkout may belong to another user than the image's, and git refuses such a repository.
+variables:
+  GIT_CONFIG_COUNT: "1"
+  GIT_CONFIG_KEY_0: safe.directory
+  GIT_CONFIG_VALUE_0: $CI_PROJECT_DIR
+
 default:
   image:
     name: $IOP_AGENT_IMAGE
@@ -24,13 +30,12 @@ land:
   stage: land
   when: always
   script:
-    - mv exports /tmp/exports
+    - mkdir -p exports && mv exports /tmp/exports
     # Status 1 means that a task is blocked here: the others can still land.
     - iop-agent integrate import --partial /tmp/exports || test $? -eq 1
     - iop-agent integrate --junit /tmp/junit.xml
   after_script:
-    - git add --all
-    - git diff --cached --binary > landed.patch
+    - git add --all && git diff --cached --binary --output=landed.patch
     - cp /tmp/junit.xml .
   artifacts:
     when: always

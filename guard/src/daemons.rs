@@ -11,7 +11,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use crate::places::{self, make_private, or_in_home};
-use crate::sandbox::{PORTS, Sandbox};
+use crate::sandbox::{Guard, PORTS, Sandbox};
 use crate::scratch;
 use crate::substitutes::{Substitutes, own_copy};
 use iop_base::{Context, Result};
@@ -71,12 +71,15 @@ pub(crate) fn set_variables(sandbox: &Sandbox, short: &Path, command: &mut Comma
     let registry = "-Dorg.gradle.daemon.registry.base=";
     let mut gradle = env::var_os("GRADLE_OPTS").unwrap_or_default();
     gradle.extend([" \"".as_ref(), registry.as_ref(), short.as_os_str(), "/gradle\"".as_ref()]);
+    if sandbox.guard != Guard::Namespace {
+        // Only where its directory cannot be replaced: tmux resolves the link to a long path.
+        command.env("TMUX_TMPDIR", &runtime);
+    }
     for name in WAYS_OUT {
         command.env_remove(name);
     }
     command
         .env("XDG_RUNTIME_DIR", &runtime)
-        .env("TMUX_TMPDIR", &runtime)
         .env("SCREENDIR", runtime.join("screen"))
         .env("FLOW_TEMP_DIR", runtime.join("flow"))
         .env("GRADLE_OPTS", gradle)
@@ -130,6 +133,10 @@ fn directories(project: &Path) -> Vec<DaemonDirectory> {
         ("codex", format!("/tmp/codex-daemon-{uid}").into()),
         ("kotlinc", data.join("kotlin/daemon")),
         ("rubocop", cache.join("rubocop_cache/server")),
+        (
+            "tmux",
+            places::variable("TMUX_TMPDIR").unwrap_or("/tmp".into()).join(format!("tmux-{uid}")),
+        ),
         ("watchman", state.join("watchman")),
     ];
     // Watchman's directory is fixed when it is built. Without one, it uses `TMPDIR`.

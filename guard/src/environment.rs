@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use crate::places::{self, is_inside, rebase, resolved};
 use crate::sandbox::{Guard, Sandbox};
+use crate::tool_settings::ToolSettings;
 use crate::{daemons, pnpm, scratch, translate};
 use iop_base::{Context, Error, Result};
 
@@ -38,6 +39,7 @@ pub(crate) fn set(sandbox: &Sandbox, short: &Path, command: &mut Command) -> Res
             command.envs(redirect(sandbox, &name, &value)?.map(|value| (name, value)));
         }
     }
+    keep_cargo_outputs_apart(sandbox, cwd, command);
     let tmp = short.join("tmp");
     fs::create_dir_all(&tmp).at("create", &tmp)?;
     for name in ["TMP", "TEMP"].into_iter().filter(|name| env::var_os(name).is_some()) {
@@ -88,6 +90,37 @@ fn build_output(sandbox: &Sandbox, name: &OsStr, path: &Path) -> Option<PathBuf>
         return None;
     }
     to_view(sandbox, path).or_else(|| Some(sandbox.scratch.join(name)))
+}
+
+/// As [`build_output`], for the directories that Cargo's settings files name.
+fn keep_cargo_outputs_apart(sandbox: &Sandbox, cwd: &Path, command: &mut Command) {
+    let homes = cwd.ancestors().map(|it| sandbox.in_view(it).unwrap_or(it.into()).join(".cargo"));
+    let homes = homes.chain([places::or_in_home("CARGO_HOME", ".cargo")]).filter(|it| it.is_dir());
+    let read = |home: PathBuf| {
+        (ToolSettings::read(&["config", "config.toml"].map(|it| home.join(it))), home)
+    };
+    let settings: Vec<_> = homes.map(read).collect();
+    for (key, name) in
+        [("target-dir", "CARGO_BUILD_TARGET_DIR"), ("build-dir", "CARGO_BUILD_BUILD_DIR")]
+    {
+        let named = settings
+            .iter()
+            .find_map(|(it, home)| Some((it.path(&["build", key])?, home.parent()?)));
+        let Some((path, base)) = named.filter(|_| env::var_os(name).is_none()) else { continue };
+        let is_shared = match path.iter().next().and_then(OsStr::to_str) {
+            Some("{workspace-root}") => false,
+            Some("{cargo-cache-home}") => true,
+            _ => {
+                !sandbox.shows.iter().any(|(view, _)| resolved(&base.join(&path)).starts_with(view))
+            }
+        };
+        if is_shared {
+            command.env(
+                name,
+                to_view(sandbox, &base.join(path)).unwrap_or_else(|| sandbox.scratch.join(name)),
+            );
+        }
+    }
 }
 
 /// Where the task finds `path`, if that is in the workspace, under whatever spelling.

@@ -1,6 +1,7 @@
 //! Tries the two system calls that a landing cannot do without.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with};
@@ -11,7 +12,11 @@ use iop_base::{Context, Error, Result};
 /// few system calls, and leaves nothing. Where nothing can be written there is nothing to try: the
 /// write that matters will fail by itself.
 pub fn try_filesystem(directory: &Path) -> Result<()> {
-    let Ok(trial) = tempfile::Builder::new().prefix(".iop-trial-").tempdir_in(directory) else {
+    // Watchers and build tools pay no heed to what happens in `.git`.
+    let device = |path: &Path| path.metadata().ok().filter(|it| it.is_dir()).map(|it| it.dev());
+    let git = Some(directory.join(".git")).filter(|it| device(it) == device(directory));
+    let place = git.as_deref().unwrap_or(directory);
+    let Ok(trial) = tempfile::Builder::new().prefix(".iop-trial-").tempdir_in(place) else {
         return Ok(());
     };
     // The first keeps a pin that runs meanwhile from taking the others for source.

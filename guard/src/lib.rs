@@ -27,6 +27,7 @@ mod setup;
 mod ssh;
 mod substitutes;
 mod supervisor;
+mod tool_settings;
 mod translate;
 
 pub use choose::{GuardChoice, choose, choose_with};

@@ -20,7 +20,14 @@ pub(crate) fn is_inside(path: &Path, directories: &[PathBuf]) -> bool {
 /// `path` without symlinks, as far as it exists.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
     let known = path.ancestors().find_map(|it| rebase(path, it, &it.canonicalize().ok()?));
-    known.unwrap_or_else(|| path.into())
+    // Below what exists there is no symlink, so `..` undoes the name before it.
+    let mut plain = PathBuf::new();
+    for name in known.as_deref().unwrap_or(path) {
+        if name != ".." || !plain.pop() {
+            plain.push(name);
+        }
+    }
+    plain
 }
 
 /// A short path to an open file, which leads there from any mount namespace.

@@ -48,7 +48,7 @@ fn claim_in(claims: &Path, scratch: &Path, ranges: u16) -> Result<u16> {
     let start = u16::from_str_radix(&scratch::key(scratch)[..3], 16)?;
     let all = (0..ranges).map(|it| FIRST + (start + it) % ranges * PORTS);
     let mut choices = claimed_ports(scratch).into_iter().chain(all);
-    let is_free = |port: &u16| is_ours(port) || holder(*port).is_none_or(|it| is_gone(&it));
+    let is_free = |port: &u16| is_ours(port) || holder(*port).is_none_or(|it| has_left(&it, *port));
     let port = choices.clone().find(is_free).or_else(|| {
         let running = ProcessTree::read().supervisors();
         choices.find(|port| running.iter().all(|(_, sandbox)| sandbox.port != *port))
@@ -63,9 +63,10 @@ fn claim_in(claims: &Path, scratch: &Path, ranges: u16) -> Result<u16> {
 }
 
 /// Inside a task, the others' scratch directories are hidden by a read-only cover.
-fn is_gone(scratch: &Path) -> bool {
-    let cover = scratch.parent().and_then(|it| rustix::fs::statvfs(it).ok());
-    !scratch.exists() && !cover.is_some_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
+fn has_left(scratch: &Path, port: u16) -> bool {
+    let cover = || scratch.parent().and_then(|it| rustix::fs::statvfs(it).ok());
+    claimed_ports(scratch) != Some(port)
+        && !cover().is_some_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 fn relink(target: PathBuf, link: &Path) -> Result<()> {

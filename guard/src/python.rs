@@ -6,6 +6,7 @@ use std::{env, fs};
 use crate::places::{self, expand_home, variable};
 use crate::sandbox::Sandbox;
 use crate::substitutes::Substitutes;
+use crate::tool_settings::ToolSettings;
 
 /// Whether a task in this workspace may install into an environment that is not part of its view.
 /// Such an install lasts only as long as that view's scratch directory.
@@ -68,20 +69,4 @@ fn roots(project: &Path) -> [(&'static str, PathBuf); 4] {
         ("hatch", hatch.path(&["dirs", "env", "virtual"]).unwrap_or(hatch_default)),
         ("pdm", pdm.path(&["venv", "location"]).unwrap_or_else(|| data.join("pdm/venvs"))),
     ]
-}
-
-/// A tool's TOML files, the one that wins first.
-struct ToolSettings(Vec<toml::Value>);
-
-impl ToolSettings {
-    fn read(files: &[PathBuf]) -> Self {
-        let parse = |file| fs::read_to_string(file).ok()?.parse().ok().map(toml::Value::Table);
-        Self(files.iter().filter_map(parse).collect())
-    }
-
-    fn path(&self, keys: &[&str]) -> Option<PathBuf> {
-        let values =
-            self.0.iter().filter_map(|top| keys.iter().try_fold(top, |it, key| it.get(key)));
-        values.filter_map(toml::Value::as_str).next().map(expand_home)
-    }
 }

@@ -23,7 +23,7 @@ pub(crate) fn paths_in(
         _ => text.to_vec(),
     };
     if let Some(start) = path_of_url(value) {
-        let end = value.find_byteset("?#;").filter(|&end| end > start).unwrap_or(value.len());
+        let end = value[start..].find_byteset("?#;:").map_or(value.len(), |length| start + length);
         return [&value[..start], &one(&value[start..end]), &value[end..]].concat();
     }
     let is_list = name.ends_with(b"PATH")

@@ -22,7 +22,8 @@ const CLONE_COST: &str = "each task and each verify writes out a full copy of th
     takes time and disk space; what lands is the same";
 const LANDLOCK_COST: &str = "the workspace's own path is unreadable in a task, so a virtualenv or \
     binary that holds it fails until rebuilt; a task cannot create files directly in a directory \
-    above the workspace or the state, such as your home";
+    above the workspace or the state, such as your home; a sandbox inside a task, such as Codex's, \
+    cannot start";
 const UNGUARDED_COST: &str = "a task that uses the workspace's own path, as a virtualenv does, \
     reads and writes the real workspace";
 
@@ -42,13 +43,13 @@ pub struct Doctor {
 struct Finding {
     /// `None` if tasks cannot run.
     value: Option<String>,
-    problems: Vec<Problem>,
+    problems: Vec<Shortcoming>,
     /// What the fallback costs.
     cost: Option<&'static str>,
 }
 
 #[derive(Serialize)]
-struct Problem {
+struct Shortcoming {
     cause: String,
     fix: Option<String>,
 }
@@ -62,13 +63,13 @@ impl Finding {
     }
 
     fn despite(self, errors: impl IntoIterator<Item = Error>, cost: Option<&'static str>) -> Self {
-        let problems = errors.into_iter().map(|it| Problem { cause: it.message, fix: it.hint });
+        let problems = errors.into_iter().map(|it| Shortcoming { cause: it.message, fix: it.hint });
         Self { problems: problems.collect(), cost, ..self }
     }
 
     fn print(&self, name: &str) {
         field(name, self.value.as_deref().unwrap_or("does not work"));
-        for Problem { cause, fix } in &self.problems {
+        for Shortcoming { cause, fix } in &self.problems {
             field("  cause", cause);
             field("  fix", fix.as_deref().unwrap_or_default());
         }
@@ -95,11 +96,14 @@ impl Doctor {
         let trial = located
             .iter()
             .try_for_each(|it| pin::refuse_state_inside(&it.state, &Scope::single(&it.root)))
-            .and_then(|()| Trial::new(&home));
+            .and_then(|()| MountTrial::new(&home));
 
         let mut findings = vec![("git", Finding::of(git_version()))];
         findings.push(("settings", Finding::of(settings.map(|_| "valid"))));
         findings.push(("guard", guards(wanted.guard)));
+        let mut disks = root.into_iter().chain(trial.iter().map(|it| it.state.dir.as_path()));
+        let usable = disks.try_for_each(guard::try_filesystem).map(|()| "usable");
+        findings.push(("filesystems", Finding::of(usable)));
         findings.extend(trial.iter().flat_map(|trial| trial.findings(&wanted)));
         findings.push(("state", Finding::of(trial.map(|_| output::json::path(state)))));
         let free = state.ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok());
@@ -145,13 +149,13 @@ fn guards(wanted: Guard) -> Finding {
 
 /// A snapshot of one file. It lies beside the real state, since where one may mount can depend on
 /// the place.
-struct Trial {
+struct MountTrial {
     state: State,
     snapshot: Arc<iop_overlay::Snapshot>,
     _dir: tempfile::TempDir,
 }
 
-impl Trial {
+impl MountTrial {
     fn new(home: &Path) -> Result<Self> {
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(home);
         let dir = made.and_then(|()| tempfile::tempdir_in(home)).at("write in", home);

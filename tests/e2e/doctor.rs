@@ -101,3 +101,48 @@ fn the_apparmor_profile_names_this_binary() {
     let line = format!("\nprofile iop-agent {binary:?} flags=(unconfined) {{\n  userns,");
     Project::bare().iop(&["doctor", "--apparmor-profile"]).exits(0).says(&line);
 }
+
+/// Each way in which a filesystem or a kernel falls short, as strace feigns it, and its name.
+const SHORTCOMINGS: [(&str, &str); 3] = [
+    ("renameat2:error=EINVAL", "RENAME_EXCHANGE fails"),
+    ("renameat2:retval=0", "does not exchange"),
+    ("openat2:error=ENOSYS", "openat2 fails"),
+];
+
+fn with_fault(project: &Project, fault: &str, arguments: &[&str]) -> Ran {
+    let mut command = project.command("strace");
+    command.args(["-o", "/dev/null", "-e", &format!("inject={fault}"), BINARY]);
+    Ran::of(command.args(arguments))
+}
+
+#[test]
+fn doctor_tries_what_a_landing_relies_on() {
+    let project = Project::new(&[("a", "old\n")]);
+    let before = project.sh("ls -A . .git");
+    for (fault, cause) in SHORTCOMINGS {
+        with_fault(&project, fault, &["doctor"]).exits(3).says(cause).says("ext4");
+    }
+    assert_eq!(
+        project.iop(&["doctor", "--json"]).exits(0).json()["filesystems"]["value"],
+        "usable"
+    );
+    assert_eq!(project.sh("ls -A . .git"), before);
+}
+
+#[test]
+fn the_deb_installs_the_profile_where_apparmor_can_read_it() {
+    let project = Project::bare();
+    project.write("postinst", include_str!("../../packaging/apparmor/postinst"));
+    project.write("postrm", include_str!("../../packaging/apparmor/postrm"));
+    let shipped = include_str!("../../packaging/apparmor/iop-agent");
+    project.write("usr/share/iop-agent/apparmor/iop-agent", shipped);
+    let (installed, dpkg) = ("etc/apparmor.d/usr.bin.iop-agent", "DPKG_ROOT=$PWD sh");
+    for abi in ["3.0", "4.0"] {
+        project.write(&format!("etc/apparmor.d/abi/{abi}"), "");
+        project.sh(&format!("{dpkg} postinst configure; {dpkg} postrm upgrade"));
+        assert_eq!(project.has(installed), abi == "4.0");
+    }
+    assert!(project.read(installed).contains("-deb /usr/bin/iop-agent flags=(unconfined) {\n"));
+    project.sh(&format!("{dpkg} postrm remove"));
+    assert!(!project.has(installed));
+}

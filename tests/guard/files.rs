@@ -56,16 +56,47 @@ fn the_state_is_read_only_and_other_tasks_are_out_of_sight() {
 }
 
 #[test]
-fn a_log_in_the_state_can_be_opened_as_dev_stderr() {
+fn a_log_is_never_truncated_and_keeps_its_order() {
+    as_each_user(|| {
+        for guard in ALL {
+            let host = Host::new();
+            let path = host.state.join("log");
+            write(&path, "0\n");
+            let log = fs::File::options().append(true).open(&path).unwrap();
+            let script = "echo 1; echo 2 > /dev/stderr; echo 3 >&2; seq 4 99999 > /dev/stdout";
+            let mut command = host.sh(&host.sandbox(guard, "a"), script);
+            stdout(command.stdout(log.try_clone().unwrap()).stderr(log));
+            assert!(read(path).lines().eq((0..100_000).map(|it| it.to_string())));
+        }
+    });
+}
+
+#[test]
+fn a_directory_among_the_hidden_can_be_left_to_read() {
     as_each_user(|| {
         for guard in GUARDS {
             let host = Host::new();
-            let log = host.state.join("log");
-            let mut command = host.sh(&host.sandbox(guard, "a"), "echo said > /dev/stderr");
-            stdout(command.stderr(fs::File::create(&log).unwrap()));
-            assert_eq!(read(log), "said\n");
+            let mut sandbox = host.sandbox(guard, "a");
+            write(host.view("a").join("../record"), "record\n");
+            sandbox.read_only.push(std::mem::replace(&mut sandbox.own[0], host.view("a")));
+            let script = "cat ../record; no touch ../new; no rm ../record; touch new";
+            assert_eq!(stdout(&mut host.sh(&sandbox, script)), "record\n");
         }
     });
+}
+
+#[test]
+fn ssh_reads_the_files_that_roots_settings_include() {
+    if is_root() {
+        let prepare = r#"mount -t tmpfs -o mode=755 test /etc/ssh; cd /etc/ssh; umask 022; mkdir 'a b'
+            echo 'Include "a b/*.conf"' > ssh_config; echo 'include=/etc/ssh/deep' > 'a b/site.conf'
+            echo 'Port 2222' > deep"#;
+        return again_as(1, "private", prepare);
+    }
+    let host = Host::new();
+    let script = "ssh -G example.invalid | grep ^port";
+    let outside = stdout(Command::new("sh").args(["-c", script]));
+    assert_eq!(stdout(&mut host.sh(&host.at_home("a"), script)), outside);
 }
 
 #[test]
@@ -222,10 +253,7 @@ fn a_trial_chooses_the_guard_and_names_why_a_better_one_failed() {
         let denied = host.root.join("denied");
         let limited = r#"echo 0 > /proc/sys/user/max_mnt_namespaces; exec "$0" "$@""#;
         let program = program().display().to_string();
-        let script = format!("#!/bin/sh\nexec unshare -r sh -c '{limited}' '{program}' \"$@\"\n");
-        // Written by another process: a descriptor of ours, forked away, could keep it busy.
-        let writer = r#"printf %s "$1" > "$0"; chmod +x "$0""#;
-        stdout(Command::new("sh").args(["-c", writer]).arg(&denied).arg(script));
+        write_program(&denied, &format!("exec unshare -r sh -c '{limited}' '{program}' \"$@\""));
 
         let choice = guard::choose_with(&denied, Guard::Auto).unwrap();
         let [(Guard::Namespace, cause)] = &choice.refused[..] else { panic!("{choice:?}") };

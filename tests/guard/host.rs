@@ -34,15 +34,21 @@ pub fn as_each_user(test: impl Fn()) {
 }
 
 pub fn again_as_nobody(propagation: &str) {
+    again_as(65534, propagation, "");
+}
+
+/// Root first runs `prepare` in that mount namespace.
+pub fn again_as(user: u32, propagation: &str, prepare: &str) {
     let script = r#"set -e; cd "$1"; mount -t tmpfs -o mode=755 test .; cd "$1"
         mknod -m 666 fuse c 10 229; mount --bind fuse /dev/fuse
         touch tests program; mount --bind "$2" tests; mount --bind "$3" program
-        mount --make-r$4 /
-        exec setpriv --reuid 65534 --regid 65534 --clear-groups ./tests --exact "$5""#;
+        (eval "$7"); mount --make-r$4 /
+        exec setpriv --reuid $6 --regid $6 --clear-groups ./tests --exact "$5""#;
     let directory = TempDir::new_in("/tmp").unwrap();
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", script, "sh"]).arg(directory.path());
     command.arg(env::current_exe().unwrap()).arg(program()).args([propagation, &test_name()]);
+    command.args([&user.to_string(), prepare]);
     command.env("GUARD_TEST_PROGRAM", directory.path().join("program"));
     assert!(stdout(&mut command).contains("1 passed"));
 }
@@ -83,6 +89,12 @@ pub fn write(path: impl AsRef<Path>, text: &str) {
     fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
 }
 
+/// Written by another process: a descriptor of ours, forked away, could keep it busy.
+pub fn write_program(path: &Path, script: &str) {
+    let writer = r#"mkdir -p "${0%/*}"; printf '#!/bin/sh\n%s\n' "$1" > "$0"; chmod +x "$0""#;
+    stdout(Command::new("sh").args(["-c", writer]).arg(path).arg(script));
+}
+
 pub fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap()
 }
@@ -97,9 +109,13 @@ pub struct Host {
 
 impl Host {
     pub fn new() -> Self {
+        Self::with_state(&Path::new(OsStr::from_bytes(b"st\xffte \"'\n")).join("x".repeat(120)))
+    }
+
+    pub fn with_state(state: &Path) -> Self {
         let directory = TempDir::new_in("/tmp").unwrap();
         let root = directory.path().canonicalize().unwrap();
-        let state = root.join(OsStr::from_bytes(b"st\xffte \"'\n")).join("x".repeat(120));
+        let state = root.join(state);
         let host = Self { _directory: directory, workspace: root.join("code/app"), state, root };
         write(host.workspace.join("file"), "workspace\n");
         write(host.state.join("ledger"), "ledger\n");
@@ -134,12 +150,18 @@ impl Host {
         }
     }
 
+    /// A task that starts at the workspace's path.
+    pub fn at_home(&self, task: &str) -> Sandbox {
+        Sandbox { cwd: self.workspace.clone(), ..self.sandbox(Guard::Namespace, task) }
+    }
+
     /// `script` under `sh -e`, where `no COMMAND` asserts that the command fails.
     pub fn sh(&self, sandbox: &Sandbox, script: &str) -> Command {
         let no = r#"no() { if (eval "$*") 2>/dev/null; then echo "worked: $*" >&2; exit 9; fi; }"#;
         let argv = ["sh".into(), "-ec".into(), format!("{no}\n{script}").into()];
         let mut command = sandbox.command_with(&program(), &argv).unwrap();
-        command.env("PATH", "/usr/bin:/bin").env("HOME", self.root.join("home"));
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.root.join("home"));
+        command.env("USER", "someone").env("XDG_RUNTIME_DIR", self.root.join("run"));
         command.env("IOP_R", &self.root).env("IOP_W", &self.workspace).env("IOP_S", &self.state);
         command
     }

@@ -189,8 +189,11 @@ impl Forwarder {
 
 async fn send(link: UnixStream, request: Request<ProxyBody>) -> Result<Response<Incoming>> {
     let mut http = client::conn::http1::Builder::new();
-    let (mut sender, connection) =
-        http.preserve_header_case(true).handshake(TokioIo::new(link)).await?;
+    let (mut sender, connection) = http
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .handshake(TokioIo::new(link))
+        .await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender.send_request(request).await?)
 }
