@@ -5,6 +5,7 @@ mod at_home;
 mod branch;
 mod checkpoints;
 mod ci;
+mod ci_examples;
 mod conflicts;
 mod doctor;
 mod exports;
