@@ -26,6 +26,13 @@ const BUILD_OUTPUTS: &[&str] = &[
     "ZIG_LOCAL_CACHE_DIR",
 ];
 
+/// Deletes the build outputs that a task keeps outside its view. Call it when the view goes back to
+/// older files, which a tool that goes by mtime would take for built.
+pub fn remove_build_outputs(scratch: &Path) -> Result<()> {
+    let mut outputs = BUILD_OUTPUTS.iter().map(|name| scratch.join(name)).filter(|it| it.exists());
+    outputs.try_for_each(|output| fs::remove_dir_all(&output).at("remove", &output))
+}
+
 /// Gives `command` the task's variables, and returns where it is to start. `short` is a short path
 /// to the task's scratch directory.
 pub(crate) fn set(sandbox: &Sandbox, short: &Path, command: &mut Command) -> Result<PathBuf> {

@@ -33,6 +33,7 @@ mod translate;
 pub use choose::{GuardChoice, choose, choose_with};
 pub use containers::remote_engine;
 pub use daemons::DAEMON_ADDRESSES;
+pub use environment::remove_build_outputs;
 pub use filesystem::try_filesystem;
 pub use half_written::half_written;
 pub use listeners::{FixedPort, fixed_ports};

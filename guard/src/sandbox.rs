@@ -76,7 +76,8 @@ pub struct Sandbox {
     /// The first of the task's [`PORTS`] ports.
     pub port: u16,
     /// A file that the supervisor holds under a shared `flock` until the last process has ended.
-    /// It waits for the lock, so the caller must not keep an exclusive one.
+    /// It waits for the lock, so the caller must not keep an exclusive one. Its mtime then tells
+    /// when that was.
     #[serde(with = "paths")]
     pub lease: Option<PathBuf>,
     /// The command keeps stdin, the terminal and the caller's process group. So Ctrl-C reaches the

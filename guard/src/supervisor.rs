@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, exit};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -75,7 +75,7 @@ fn run(caller: &OsStr, sandbox: &OsStr, mut command: Command) -> Result<i32> {
     }
     // The lease before the look at the caller: whoever finds the caller dead and the lease free
     // then knows that the command will never start.
-    let _lease = sandbox.lease.as_deref().map(take_lease).transpose()?;
+    let lease = sandbox.lease.as_deref().map(take_lease).transpose()?;
     let Some(caller) = watch_caller(caller)? else { return Ok(STOPPED) };
     fs::create_dir_all(&sandbox.scratch).at("create", &sandbox.scratch)?;
     start_tracing(&sandbox)?;
@@ -87,7 +87,11 @@ fn run(caller: &OsStr, sandbox: &OsStr, mut command: Command) -> Result<i32> {
     let events = Wakers::new(caller, relay)?;
     sys::end_with_parent(&mut command);
     match command.spawn() {
-        Ok(child) => Ok(supervise(&sandbox, Pid::from_child(&child), events)),
+        Ok(child) => {
+            let status = supervise(&sandbox, Pid::from_child(&child), events);
+            let _ = lease.as_ref().map(|it| it.set_modified(SystemTime::now()));
+            Ok(status)
+        }
         Err(error) => {
             let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
             let program = Path::new(command.get_program()).display();
