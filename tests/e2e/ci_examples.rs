@@ -54,7 +54,10 @@ fn the_gitlab_example_makes_a_patch_in_a_checkout_of_another_users() {
         shard.sh(&format!("test -s shard.xml; cp -r exports {:?}", lander.workspace));
     }
     run(&mut lander, "land");
-    assert_has_both_tasks(&lander.workspace.join("landed.patch"), &lander.workspace.join("junit.xml"));
+    assert_has_both_tasks(
+        &lander.workspace.join("landed.patch"),
+        &lander.workspace.join("junit.xml"),
+    );
 }
 
 #[test]

@@ -35,13 +35,13 @@ impl ConversionRules {
     }
 }
 
-pub struct Converter {
+pub struct ContentConverter {
     pub filters: PathFilters,
     /// Whether a merge driver may want to read a binary file.
     pub has_drivers: bool,
 }
 
-impl Converter {
+impl ContentConverter {
     pub fn rules(&mut self, path: &[u8]) -> Result<ConversionRules> {
         self.filters.states(path, ConversionRules::NAMES).map(ConversionRules)
     }

@@ -10,13 +10,13 @@ use gix::objs::tree::{Editor, EntryKind};
 use iop_overlay::{Error, Result};
 use tempfile::TempDir;
 
-use super::objects::Objects;
+use super::objects::MergeObjects;
 use super::text;
 
 /// What gix tells of one conflict or content merge.
-pub type Record = tree::Conflict;
+pub type MergeRecord = tree::Conflict;
 
-pub struct Engine<'a> {
+pub struct TreeMerger<'a> {
     pub options: tree::Options,
     pub labels: Labels<'a>,
     pub blobs: blob::Platform,
@@ -25,13 +25,13 @@ pub struct Engine<'a> {
     pub _scratch: Option<TempDir>,
 }
 
-impl Engine<'_> {
+impl TreeMerger<'_> {
     /// Merges the trees of the base, ours and theirs into one.
     pub fn run(
         mut self,
-        objects: &Objects,
+        objects: &MergeObjects,
         [base, ours, theirs]: [ObjectId; 3],
-    ) -> Result<(ObjectId, Vec<Record>)> {
+    ) -> Result<(ObjectId, Vec<MergeRecord>)> {
         let mut outcome = objects.explain(gix::merge::plumbing::tree(
             &base,
             &ours,
@@ -61,9 +61,9 @@ impl Engine<'_> {
     /// Does a content merge again where gix departs from git.
     fn correct(
         &mut self,
-        objects: &Objects,
+        objects: &MergeObjects,
         tree: &mut Editor,
-        record: &mut Record,
+        record: &mut MergeRecord,
     ) -> gix::Result {
         let ids @ [_, Some(_), Some(_)] = inputs(record) else { return Ok(()) };
         let Ok(Resolution::OursModifiedTheirsModifiedThenBlobContentMerge { merged_blob: merged }) =
@@ -92,7 +92,7 @@ impl Engine<'_> {
     /// `None` if gix's first result stands.
     fn merge_file(
         &mut self,
-        objects: &Objects,
+        objects: &MergeObjects,
         path: &BStr,
         ids: [Option<ObjectId>; 3],
         moved: bool,
@@ -130,12 +130,12 @@ fn merge_text(merge: &PlatformRef, labels: Labels) -> Option<(Vec<u8>, blob::Res
     texts.into_iter().all(text::is_text).then(|| text::merge(texts, labels, options))?
 }
 
-pub fn is_unresolved(record: &Record) -> bool {
+pub fn is_unresolved(record: &MergeRecord) -> bool {
     record.is_unresolved(TreatAsUnresolved::git())
 }
 
 /// The base, ours and theirs of a content merge.
-pub fn inputs(record: &Record) -> [Option<ObjectId>; 3] {
+pub fn inputs(record: &MergeRecord) -> [Option<ObjectId>; 3] {
     let before = |change: &Change| match change {
         Change::Modification { previous_id: id, .. } | Change::Rewrite { source_id: id, .. } => {
             Some(*id)

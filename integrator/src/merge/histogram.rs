@@ -10,7 +10,7 @@ const MOST_OCCURRENCES: usize = 64;
 
 /// Equal lines: where they start before and after, and how many.
 #[derive(Clone, Copy)]
-struct Run {
+struct EqualLines {
     before: usize,
     after: usize,
     length: usize,
@@ -27,7 +27,7 @@ pub fn diff(before: &[Token], after: &[Token], tokens: u32) -> Diff {
     while let Some((old, new)) = pending.pop() {
         let (before, after) = (&before[old.clone()], &after[new.clone()]);
         let (numbers, matches) = (&numbers[old.clone()], &mut matches[new.clone()]);
-        if let Some(Run { before, after, length }) = best_run(before, after, &mut places) {
+        if let Some(EqualLines { before, after, length }) = best_run(before, after, &mut places) {
             matches[after..][..length].copy_from_slice(&numbers[before..][..length]);
             pending.push((old.start..old.start + before, new.start..new.start + after));
             pending
@@ -51,9 +51,9 @@ fn shares_a_line(before: &[Token], after: &[Token]) -> bool {
 
 /// The run to split at: each one found replaces the last if it is longer or has a rarer line.
 /// `places` is scratch space, a list for each token.
-fn best_run(before: &[Token], after: &[Token], places: &mut [Vec<usize>]) -> Option<Run> {
+fn best_run(before: &[Token], after: &[Token], places: &mut [Vec<usize>]) -> Option<EqualLines> {
     before.iter().enumerate().for_each(|(place, line)| places[line.0 as usize].push(place));
-    let (mut best, mut rarity) = (None::<Run>, MOST_OCCURRENCES + 1);
+    let (mut best, mut rarity) = (None::<EqualLines>, MOST_OCCURRENCES + 1);
     let mut next = 0;
     while let Some(line) = after.get(next) {
         let (at, candidates) = (next, &places[line.0 as usize]);
@@ -80,9 +80,9 @@ fn best_run(before: &[Token], after: &[Token], places: &mut [Vec<usize>]) -> Opt
 }
 
 /// The whole run around two equal lines.
-fn grow(before: &[Token], after: &[Token], old: usize, new: usize) -> Run {
+fn grow(before: &[Token], after: &[Token], old: usize, new: usize) -> EqualLines {
     let equal = |(old, new): &(&Token, &Token)| old == new;
     let back = before[..old].iter().rev().zip(after[..new].iter().rev()).take_while(equal).count();
     let ahead = before[old..].iter().zip(&after[new..]).take_while(equal).count();
-    Run { before: old - back, after: new - back, length: back + ahead }
+    EqualLines { before: old - back, after: new - back, length: back + ahead }
 }

@@ -27,7 +27,7 @@ use iop_overlay::{Contents, Hash, Operation, RepoPath, Result, Version};
 use serde::{Deserialize, Serialize};
 
 pub use markers::{has_markers, resolutions};
-use objects::Objects;
+use objects::MergeObjects;
 use overlap::Overlap;
 use settings::MergeSettings;
 pub use text::merge_cleanly;
@@ -106,7 +106,7 @@ impl Merge<'_> {
         let settings = MergeSettings::read(self, &overlap, copy)?;
         let converter = settings.converter()?;
         let engine = settings.engine(self, converter.filters.stack())?;
-        let objects = Objects::new(self, converter);
+        let objects = MergeObjects::new(self, converter);
         let trees = objects.trees(&overlap)?;
         let (result, records) = engine.run(&objects, trees)?;
         outcome::collect(self, &overlap, &objects, [trees[1], result], &records)

@@ -13,14 +13,14 @@ use iop_overlay::path::join;
 use iop_overlay::{Error, Hash, Kind, Operation, Result, Version};
 
 use super::Merge;
-use super::convert::{Converter, SIZE_LIMIT, stand_in};
+use super::convert::{ContentConverter, SIZE_LIMIT, stand_in};
 use super::overlap::{Overlap, at, covers, under};
 
 /// Ids of this kind are as long as a [`Hash`]. The repository's own kind plays no part.
 pub const ID_KIND: gix::hash::Kind = gix::hash::Kind::Sha256;
 
 #[derive(Clone)]
-enum Object<'a> {
+enum MergeObject<'a> {
     Tree(Bytes),
     /// A directory of the base that no operation touches.
     Untouched(BString),
@@ -35,10 +35,10 @@ enum Object<'a> {
     Merged(Bytes),
 }
 
-pub struct Objects<'a> {
+pub struct MergeObjects<'a> {
     merge: &'a Merge<'a>,
-    pub converter: RefCell<Converter>,
-    objects: RefCell<HashMap<ObjectId, Object<'a>>>,
+    pub converter: RefCell<ContentConverter>,
+    objects: RefCell<HashMap<ObjectId, MergeObject<'a>>>,
     /// The files that differ in git's form, so that a filter runs once for each.
     converted: RefCell<HashMap<ObjectId, Bytes>>,
     /// The cause of a failure that passed through gix.
@@ -46,11 +46,11 @@ pub struct Objects<'a> {
 }
 
 /// What the base, ours and theirs hold at one name.
-type Entries = [Option<(EntryMode, ObjectId)>; 3];
+type ThreeEntries = [Option<(EntryMode, ObjectId)>; 3];
 
-impl<'a> Objects<'a> {
-    pub fn new(merge: &'a Merge<'a>, converter: Converter) -> Self {
-        let empty = (ID_KIND.empty_tree(), Object::Tree(Bytes::new()));
+impl<'a> MergeObjects<'a> {
+    pub fn new(merge: &'a Merge<'a>, converter: ContentConverter) -> Self {
+        let empty = (ID_KIND.empty_tree(), MergeObject::Tree(Bytes::new()));
         Self {
             merge,
             converter: converter.into(),
@@ -72,7 +72,7 @@ impl<'a> Objects<'a> {
         dir: &[u8],
         sides: [&[&'a Operation]; 2],
     ) -> Result<[ObjectId; 3]> {
-        let (mut files, mut dirs) = (BTreeMap::<BString, Entries>::new(), BTreeMap::new());
+        let (mut files, mut dirs) = (BTreeMap::<BString, ThreeEntries>::new(), BTreeMap::new());
         for Entry { mode, filename, oid } in self.list(dir)? {
             let group = if mode.is_tree() { &mut dirs } else { &mut files };
             group.insert(filename, [Some((mode, oid)); 3]);
@@ -103,7 +103,7 @@ impl<'a> Objects<'a> {
             dirs.insert(name.into(), ids.map(entry));
         }
         let tree = |index: usize| {
-            let entry = |(name, entries): (&BString, &Entries)| {
+            let entry = |(name, entries): (&BString, &ThreeEntries)| {
                 entries[index].map(|(mode, oid)| Entry { mode, filename: name.clone(), oid })
             };
             self.add_tree(&sorted(files.iter().chain(&dirs).filter_map(entry).collect()))
@@ -122,7 +122,7 @@ impl<'a> Objects<'a> {
             let path = join(dir, &filename);
             if !covers(self.merge.base, &[], &path)? {
                 let oid = derived_id("directory", &path);
-                self.objects.borrow_mut().insert(oid, Object::Untouched(path));
+                self.objects.borrow_mut().insert(oid, MergeObject::Untouched(path));
                 entries.push(Entry { mode: EntryKind::Tree.into(), filename, oid });
             }
         }
@@ -141,11 +141,11 @@ impl<'a> Objects<'a> {
         }
         // The same bytes are another file to git at a path that converts them in another way.
         loop {
-            let new = Object::File { hash, path, wanted };
+            let new = MergeObject::File { hash, path, wanted };
             let known = self.objects.borrow_mut().entry(id).or_insert(new).clone();
-            let Object::File { path: first, wanted: was_wanted, .. } = known else { break };
+            let MergeObject::File { path: first, wanted: was_wanted, .. } = known else { break };
             if id == ID_KIND.empty_blob() || self.converts_alike(hash, first, path)? {
-                let file = Object::File { hash, path: first, wanted: wanted || was_wanted };
+                let file = MergeObject::File { hash, path: first, wanted: wanted || was_wanted };
                 self.objects.borrow_mut().insert(id, file);
                 break;
             }
@@ -171,7 +171,7 @@ impl<'a> Objects<'a> {
         }
         let bytes = encode(tree)?;
         let id = derived_id("tree", &bytes);
-        self.objects.borrow_mut().insert(id, Object::Tree(bytes));
+        self.objects.borrow_mut().insert(id, MergeObject::Tree(bytes));
         Ok(id)
     }
 
@@ -179,14 +179,14 @@ impl<'a> Objects<'a> {
     pub fn add_merged(&self, content: &[u8]) -> ObjectId {
         let mut objects = self.objects.borrow_mut();
         let id = derived_id("merged", &objects.len().to_le_bytes());
-        objects.insert(id, Object::Merged(Bytes::copy_from_slice(content)));
+        objects.insert(id, MergeObject::Merged(Bytes::copy_from_slice(content)));
         id
     }
 
     /// The hash of a file's bytes in the work tree. `None` if a content merge made it.
     pub fn hash(&self, id: &oid) -> Option<Hash> {
         match self.objects.borrow().get(id) {
-            Some(Object::File { hash, .. }) => Some(*hash),
+            Some(MergeObject::File { hash, .. }) => Some(*hash),
             Some(_) => None,
             None if id == ID_KIND.empty_blob() => Some(Hash::of(b"")),
             None => id.as_bytes().try_into().ok().map(Hash),
@@ -200,13 +200,13 @@ impl<'a> Objects<'a> {
         }
         let object = self.objects.borrow().get(id).cloned();
         let bytes = match object {
-            Some(Object::Tree(bytes)) => return Ok((objs::Kind::Tree, bytes)),
-            Some(Object::Untouched(path)) => {
+            Some(MergeObject::Tree(bytes)) => return Ok((objs::Kind::Tree, bytes)),
+            Some(MergeObject::Untouched(path)) => {
                 return Ok((objs::Kind::Tree, encode(&sorted(self.list(&path)?))?));
             }
-            Some(Object::Merged(bytes)) => bytes,
-            Some(Object::File { wanted: false, .. }) => Bytes::new(),
-            Some(Object::File { hash, path, .. }) => {
+            Some(MergeObject::Merged(bytes)) => bytes,
+            Some(MergeObject::File { wanted: false, .. }) => Bytes::new(),
+            Some(MergeObject::File { hash, path, .. }) => {
                 let bytes = self.git_form(hash, path)?;
                 if Hash::of(&bytes) != hash {
                     self.converted.borrow_mut().insert(id.into(), bytes.clone());
@@ -236,7 +236,7 @@ impl<'a> Objects<'a> {
     }
 }
 
-impl objs::Find for Objects<'_> {
+impl objs::Find for MergeObjects<'_> {
     fn try_find<'b>(
         &self,
         id: &oid,
@@ -248,7 +248,7 @@ impl objs::Find for Objects<'_> {
     }
 }
 
-impl objs::FindHeader for Objects<'_> {
+impl objs::FindHeader for MergeObjects<'_> {
     fn try_header(&self, id: &oid) -> gix::Result<Option<objs::Header>> {
         let (kind, bytes) = self.read(id).map_err(self.keep())?;
         Ok(Some(objs::Header { kind, size: bytes.len() as u64 }))

@@ -13,18 +13,18 @@ use gix::objs::tree::EntryMode;
 use iop_overlay::path::{join, split};
 use iop_overlay::{Hash, Kind, Operation, RepoPath, Result, Version};
 
-use super::engine::{Record, inputs, is_unresolved};
-use super::objects::{ID_KIND, Objects};
+use super::engine::{MergeRecord, inputs, is_unresolved};
+use super::objects::{ID_KIND, MergeObjects};
 use super::overlap::{Overlap, at, parents, under};
 use super::{Conflict, Merge, Merged, markers};
 
 const NAME_MAX: usize = 255;
 
-type File = (EntryMode, ObjectId);
+type TreeFile = (EntryMode, ObjectId);
 
-struct Outcome<'a> {
+struct ResultCollector<'a> {
     merge: &'a Merge<'a>,
-    objects: &'a Objects<'a>,
+    objects: &'a MergeObjects<'a>,
     /// What each path that may differ from ours holds in the result.
     result: BTreeMap<BString, Option<Version>>,
     contents: HashMap<Hash, Bytes>,
@@ -38,15 +38,15 @@ struct Outcome<'a> {
 pub fn collect<'a>(
     merge: &'a Merge<'a>,
     overlap: &Overlap,
-    objects: &'a Objects<'a>,
+    objects: &'a MergeObjects<'a>,
     trees: [ObjectId; 2],
-    records: &[Record],
+    records: &[MergeRecord],
 ) -> Result<Merged> {
     let apart = merge.theirs.iter().filter(|it| at(&overlap.sides[1], &it.at.path).is_none());
     let result = apart.map(|it| (it.at.path.clone(), it.new)).collect();
     let (contents, placed, shortened) = Default::default();
-    let mut outcome = Outcome { merge, objects, result, contents, placed, shortened };
-    let by_content = |record| Some((Record::content_merge(record)?.merged_blob_id, record));
+    let mut outcome = ResultCollector { merge, objects, result, contents, placed, shortened };
+    let by_content = |record| Some((MergeRecord::content_merge(record)?.merged_blob_id, record));
     let merges: HashMap<_, _> = records.iter().filter_map(by_content).collect();
     let mut changed = BTreeMap::new();
     diff(objects, b"", trees, &mut changed)?;
@@ -73,12 +73,12 @@ pub fn collect<'a>(
 
 /// The files of the second tree that differ from the first's, and `None` for those that are gone.
 fn diff(
-    objects: &Objects,
+    objects: &MergeObjects,
     dir: &[u8],
     trees: [ObjectId; 2],
-    changed: &mut BTreeMap<BString, Option<File>>,
+    changed: &mut BTreeMap<BString, Option<TreeFile>>,
 ) -> Result<()> {
-    let mut entries = BTreeMap::<(BString, bool), [Option<File>; 2]>::new();
+    let mut entries = BTreeMap::<(BString, bool), [Option<TreeFile>; 2]>::new();
     for (side, id) in trees.iter().enumerate() {
         for entry in objects.explain(objects.find_tree(id, &mut Vec::new()))?.entries {
             let key = (entry.filename.into(), entry.mode.is_tree());
@@ -97,13 +97,13 @@ fn diff(
     Ok(())
 }
 
-impl Outcome<'_> {
+impl ResultCollector<'_> {
     /// The version of a file in the merged tree. `record` tells of the content merge that made it.
     fn place(
         &mut self,
         path: &[u8],
-        (mode, merged_id): File,
-        record: Option<&Record>,
+        (mode, merged_id): TreeFile,
+        record: Option<&MergeRecord>,
     ) -> Result<Version> {
         let kind = kind(mode);
         if let Some(hash) = self.objects.hash(&merged_id) {
@@ -141,7 +141,7 @@ impl Outcome<'_> {
         Ok(version)
     }
 
-    fn conflict(&mut self, record: &Record) -> Result<Option<Conflict>> {
+    fn conflict(&mut self, record: &MergeRecord) -> Result<Option<Conflict>> {
         let placed = record.content_merge().and_then(|it| self.placed.get(&it.merged_blob_id));
         let (place, written) = match placed {
             Some((path, written)) => (path.clone(), *written),
@@ -171,7 +171,7 @@ impl Outcome<'_> {
     /// What git's index would hold. `place` is where merged content went.
     fn stages(
         &self,
-        record: &Record,
+        record: &MergeRecord,
         place: &[u8],
     ) -> Result<Vec<(RepoPath, [Option<Version>; 3])>> {
         let Merge { repository, base, theirs, .. } = self.merge;
@@ -200,7 +200,7 @@ impl Outcome<'_> {
     }
 
     /// Where a record's file is in the result, if no new content was made for it.
-    fn find(&self, record: &Record) -> Result<BString> {
+    fn find(&self, record: &MergeRecord) -> Result<BString> {
         let hash = record.content_merge().and_then(|it| self.objects.hash(&it.merged_blob_id));
         for path in paths(record) {
             if self.version(&path)?.is_some_and(|version| Some(version.hash) == hash) {
@@ -215,7 +215,7 @@ impl Outcome<'_> {
         self.result.get(path).map_or_else(|| self.merge.our_version(path), |it| Ok(*it))
     }
 
-    fn reason(&self, record: &Record) -> String {
+    fn reason(&self, record: &MergeRecord) -> String {
         let (ours, theirs) = self.merge.labels;
         let reason = match &record.resolution {
             Ok(_) => "content",
@@ -304,7 +304,7 @@ fn kind(mode: EntryMode) -> Kind {
     Kind::of(mode.value().into()).unwrap_or(Kind::File)
 }
 
-fn has_content_conflict(record: &Record) -> bool {
+fn has_content_conflict(record: &MergeRecord) -> bool {
     record.content_merge().is_some_and(|it| it.resolution == blob::Resolution::Conflict)
 }
 
@@ -317,7 +317,7 @@ fn verb(change: &Change) -> &'static str {
     }
 }
 
-fn paths(record: &Record) -> BTreeSet<BString> {
+fn paths(record: &MergeRecord) -> BTreeSet<BString> {
     let further = match &record.resolution {
         Err(
             Failure::DirectoryRename { final_location: path, .. }

@@ -8,7 +8,7 @@ use gix::diff::blob::{Diff, Hunk, InternedInput};
 use super::histogram;
 
 /// A group of hunks that touch: its lines in the base, ours and theirs, and who changed them.
-pub struct Region {
+pub struct ChangedRegion {
     pub lines: [Range<usize>; 3],
     pub changed: [bool; 3],
 }
@@ -25,22 +25,22 @@ pub fn hunks(before: &[u8], after: &[u8], diff: fn(&InternedInput<&[u8]>) -> Dif
 }
 
 /// Where the sides changed the base, as git sees it.
-pub fn between(texts: [&[u8]; 3]) -> Vec<Region> {
+pub fn between(texts: [&[u8]; 3]) -> Vec<ChangedRegion> {
     group([1, 2].map(|side| hunks(texts[0], texts[side], git_diff)))
 }
 
-pub fn group([ours, theirs]: [Vec<Hunk>; 2]) -> Vec<Region> {
+pub fn group([ours, theirs]: [Vec<Hunk>; 2]) -> Vec<ChangedRegion> {
     let mut hunks: Vec<_> = ours.iter().map(|it| (1, it)).collect();
     hunks.extend(theirs.iter().map(|it| (2, it)));
     hunks.sort_by_key(|(_, hunk)| hunk.before.start);
-    let mut regions: Vec<Region> = Vec::new();
+    let mut regions: Vec<ChangedRegion> = Vec::new();
     // How far each text has moved against the base.
     let mut shifts = [0; 3];
     for (side, Hunk { before, after }) in hunks {
         let Range { start, end } = range(before);
         let lines = shifts.map(|shift| start.saturating_add_signed(shift)).map(|at| at..at);
         let open = regions.pop_if(|last| start <= last.lines[0].end);
-        let mut region = open.unwrap_or(Region { lines, changed: [false; 3] });
+        let mut region = open.unwrap_or(ChangedRegion { lines, changed: [false; 3] });
         region.changed[side] = true;
         shifts[side] += after.len() as isize - before.len() as isize;
         let end = end.max(region.lines[0].end);

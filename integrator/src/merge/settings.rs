@@ -17,8 +17,8 @@ use iop_overlay::{Context, Kind, Result};
 use tempfile::TempDir;
 
 use super::Merge;
-use super::convert::Converter;
-use super::engine::Engine;
+use super::convert::ContentConverter;
+use super::engine::TreeMerger;
 use super::objects::ID_KIND;
 use super::overlap::Overlap;
 
@@ -72,12 +72,12 @@ impl MergeSettings {
         self.git.config_snapshot().string("merge.default")
     }
 
-    pub fn converter(&self) -> Result<Converter> {
+    pub fn converter(&self) -> Result<ContentConverter> {
         let filters = PathFilters::new(&self.git, &self.attributes, self.dir())?;
-        Ok(Converter { filters, has_drivers: self.copy.is_some() })
+        Ok(ContentConverter { filters, has_drivers: self.copy.is_some() })
     }
 
-    pub fn engine<'a>(&self, merge: &Merge<'a>, attributes: Stack) -> Result<Engine<'a>> {
+    pub fn engine<'a>(&self, merge: &Merge<'a>, attributes: Stack) -> Result<TreeMerger<'a>> {
         let drivers = self.drivers();
         let scratch = (!drivers.is_empty()).then(scratch).transpose()?;
         let mut options = self.options()?;
@@ -97,7 +97,13 @@ impl MergeSettings {
             current: Some(merge.labels.0.into()),
             other: Some(merge.labels.1.into()),
         };
-        Ok(Engine { options, labels, blobs, similarity: similarity(merge.root), _scratch: scratch })
+        Ok(TreeMerger {
+            options,
+            labels,
+            blobs,
+            similarity: similarity(merge.root),
+            _scratch: scratch,
+        })
     }
 
     fn options(&self) -> Result<tree::Options> {

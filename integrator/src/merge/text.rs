@@ -7,12 +7,12 @@ use gix::merge::blob::Resolution;
 use gix::merge::blob::builtin_driver;
 use gix::merge::blob::builtin_driver::text::{Conflict, Labels, Options};
 
-use super::regions::{Region, git_diff, group, hunks, range};
+use super::regions::{ChangedRegion, git_diff, group, hunks, range};
 
 /// Git joins two conflicts that have at most this many lines between them.
 const GAP: usize = 3;
 
-enum Piece<'a> {
+enum MergedPiece<'a> {
     Settled(&'a [&'a [u8]]),
     /// Ours and theirs.
     Conflict([Vec<u8>; 2]),
@@ -30,8 +30,8 @@ pub fn merge(texts: [&[u8]; 3], labels: Labels, options: Options) -> Option<(Vec
     let (mut merged, mut resolution) = (Vec::new(), Resolution::Complete);
     for piece in pieces(&lines, group(sides)) {
         match piece {
-            Piece::Settled(lines) => merged.extend(lines.concat()),
-            Piece::Conflict([ours, theirs]) if union => {
+            MergedPiece::Settled(lines) => merged.extend(lines.concat()),
+            MergedPiece::Conflict([ours, theirs]) if union => {
                 merged.extend(ours);
                 if merged.last().is_some_and(|&byte| byte != b'\n') {
                     let crlf = lines[1][0].ends_with(b"\r\n");
@@ -39,7 +39,7 @@ pub fn merge(texts: [&[u8]; 3], labels: Labels, options: Options) -> Option<(Vec
                 }
                 merged.extend(theirs);
             }
-            Piece::Conflict([ours, theirs]) => {
+            MergedPiece::Conflict([ours, theirs]) => {
                 // A base that shares no line with them makes gix mark all of it.
                 let (mut marked, mut input) = (Vec::new(), InternedInput::default());
                 let base = b"(the base is not shown)\n";
@@ -61,15 +61,15 @@ pub fn merge(texts: [&[u8]; 3], labels: Labels, options: Options) -> Option<(Vec
 }
 
 /// The result from start to end, with each conflict cut down to the lines that differ.
-fn pieces<'a>(lines: &'a [Vec<&'a [u8]>; 3], regions: Vec<Region>) -> Vec<Piece<'a>> {
+fn pieces<'a>(lines: &'a [Vec<&'a [u8]>; 3], regions: Vec<ChangedRegion>) -> Vec<MergedPiece<'a>> {
     let mut pieces = Vec::new();
     // The first line of ours that no piece covers.
     let mut next = 0;
-    for Region { lines: [_, ours, theirs], changed } in regions {
+    for ChangedRegion { lines: [_, ours, theirs], changed } in regions {
         let (our_lines, their_lines) = (&lines[1][ours.clone()], &lines[2][theirs]);
         if !(changed[1] && changed[2]) {
-            pieces.push(Piece::Settled(&lines[1][next..ours.start]));
-            pieces.push(Piece::Settled(if changed[1] { our_lines } else { their_lines }));
+            pieces.push(MergedPiece::Settled(&lines[1][next..ours.start]));
+            pieces.push(MergedPiece::Settled(if changed[1] { our_lines } else { their_lines }));
             next = ours.end;
             continue;
         }
@@ -79,16 +79,16 @@ fn pieces<'a>(lines: &'a [Vec<&'a [u8]>; 3], regions: Vec<Region>) -> Vec<Piece<
             next = ours.start + before.end;
             let sides = [our_lines[before].concat(), their_lines[after].concat()];
             match pieces.last_mut() {
-                Some(Piece::Conflict(last)) if gap.len() <= GAP => {
+                Some(MergedPiece::Conflict(last)) if gap.len() <= GAP => {
                     for (last, side) in last.iter_mut().zip(sides) {
                         last.extend(gap.concat().into_iter().chain(side));
                     }
                 }
-                _ => pieces.extend([Piece::Settled(gap), Piece::Conflict(sides)]),
+                _ => pieces.extend([MergedPiece::Settled(gap), MergedPiece::Conflict(sides)]),
             }
         }
     }
-    pieces.push(Piece::Settled(&lines[1][next..]));
+    pieces.push(MergedPiece::Settled(&lines[1][next..]));
     pieces
 }
 

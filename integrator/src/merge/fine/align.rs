@@ -8,7 +8,7 @@ use gix::diff::blob::{Algorithm, Diff, InternedInput};
 
 use super::language::Separator;
 use super::refusal::Refusal;
-use super::tree::{NodeId, ROOT, Shape, SyntaxTree, count_shared};
+use super::tree::{NodeId, NodeShape, ROOT, SyntaxTree, count_shared};
 
 /// In nodes visited. Far more than rewriting a few thousand lines takes.
 const WORK_LIMIT: usize = 5_000_000;
@@ -16,7 +16,7 @@ const WORK_LIMIT: usize = 5_000_000;
 const LEAST_WORDS: usize = 3;
 
 /// Ours or theirs, matched with the base.
-pub struct Side<'a> {
+pub struct AlignedSide<'a> {
     pub tree: SyntaxTree<'a>,
     /// For each node of the base.
     pub from_base: Vec<Option<NodeId>>,
@@ -24,7 +24,7 @@ pub struct Side<'a> {
     pub to_base: Vec<Option<NodeId>>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> AlignedSide<'a> {
     pub fn align(base: &SyntaxTree, tree: SyntaxTree<'a>) -> Result<Self, Refusal> {
         let from_base = vec![None; base.nodes.len()];
         let mut aligner = Aligner { trees: [base, &tree], from_base, pending: vec![], work: 0 };
@@ -58,7 +58,7 @@ pub fn common<T: Eq + Hash + Default>(before: Vec<T>, after: Vec<T>) -> Vec<[usi
 }
 
 /// Unmatched subtrees of the base and of the side, at one place below two matched nodes.
-struct Gap {
+struct UnmatchedGap {
     parents: [NodeId; 2],
     nodes: [Vec<NodeId>; 2],
 }
@@ -66,7 +66,7 @@ struct Gap {
 struct Aligner<'a> {
     trees: [&'a SyntaxTree<'a>; 2],
     from_base: Vec<Option<NodeId>>,
-    pending: Vec<Gap>,
+    pending: Vec<UnmatchedGap>,
     work: usize,
 }
 
@@ -83,7 +83,7 @@ impl Aligner<'_> {
 
     fn defer(&mut self, parents: [NodeId; 2], nodes: [Vec<NodeId>; 2]) {
         if nodes.iter().all(|it| !it.is_empty()) {
-            self.pending.push(Gap { parents, nodes });
+            self.pending.push(UnmatchedGap { parents, nodes });
         }
     }
 
@@ -93,7 +93,7 @@ impl Aligner<'_> {
     }
 
     /// Matches something in a gap, by the surest means that finds anything.
-    fn narrow(&mut self, gap: &Gap) -> Result<(), Refusal> {
+    fn narrow(&mut self, gap: &UnmatchedGap) -> Result<(), Refusal> {
         self.spend(4 * (gap.nodes[0].len() + gap.nodes[1].len()))?;
         let is_child = |tree: &SyntaxTree, id: NodeId, parent| tree[id].parent == parent;
         let _ = self.anchor(gap, |tree, id, parent| {
@@ -102,22 +102,22 @@ impl Aligner<'_> {
         }) || self.anchor_definitions(gap)
             // A body stays the body, also when all of it moves into a `try`.
             || self.anchor(gap, |tree, id, parent| {
-                let is_body = tree[id].shape == Shape::List(Separator::Line);
+                let is_body = tree[id].shape == NodeShape::List(Separator::Line);
                 (is_body && is_child(tree, id, parent)).then(|| tree[id].kind.clone())
             })
             || self.split_at_most_similar(gap)?
             // A definition's parts are its parts, however much they changed.
             || self.anchor(gap, |tree, id, parent| {
                 let is_part = tree[id].is_list()
-                    || tree[parent].shape == Shape::Item && !tree[id].is_token()
-                    || tree[id].children.iter().any(|&it| tree[it].shape == Shape::List(Separator::Line));
-                let is_part = is_part && tree[id].shape != Shape::Item;
+                    || tree[parent].shape == NodeShape::Item && !tree[id].is_token()
+                    || tree[id].children.iter().any(|&it| tree[it].shape == NodeShape::List(Separator::Line));
+                let is_part = is_part && tree[id].shape != NodeShape::Item;
                 (is_part && is_child(tree, id, parent)).then(|| tree[id].kind.clone())
             });
         Ok(())
     }
 
-    fn anchor_definitions(&mut self, gap: &Gap) -> bool {
+    fn anchor_definitions(&mut self, gap: &UnmatchedGap) -> bool {
         let mut counts = HashMap::<_, [usize; 2]>::new();
         for (side, tree) in self.trees.into_iter().enumerate() {
             gap.nodes[side]
@@ -134,7 +134,7 @@ impl Aligner<'_> {
     /// Matches the nodes that have equal keys. Returns whether there were any.
     fn anchor<K: Eq + Hash>(
         &mut self,
-        gap: &Gap,
+        gap: &UnmatchedGap,
         key: impl Fn(&SyntaxTree, NodeId, NodeId) -> Option<K>,
     ) -> bool {
         let keys = |side: usize| {
@@ -159,7 +159,7 @@ impl Aligner<'_> {
 
     /// Matches the two nodes, at any depth, that share most. So code that was wrapped in a call or
     /// in a block is found inside it.
-    fn split_at_most_similar(&mut self, gap: &Gap) -> Result<bool, Refusal> {
+    fn split_at_most_similar(&mut self, gap: &UnmatchedGap) -> Result<bool, Refusal> {
         let [base, side] = self.trees;
         let [mut olds, news] = [0, 1].map(|it| {
             let tree = self.trees[it];
@@ -179,9 +179,9 @@ impl Aligner<'_> {
                 let is_direct = [base[old].parent, side[new].parent] == gap.parents;
                 let alike = base[old].shape == side[new].shape
                     && base[old].prose == side[new].prose
-                    && (base[old].shape == Shape::Item && !base[old].prose
+                    && (base[old].shape == NodeShape::Item && !base[old].prose
                         || base[old].kind == side[new].kind)
-                    && (is_direct || base[old].shape != Shape::List(Separator::Line));
+                    && (is_direct || base[old].shape != NodeShape::List(Separator::Line));
                 if !alike || side[new].tokens.len() as f64 / 2.0 <= best_score {
                     continue;
                 }
@@ -202,7 +202,7 @@ impl Aligner<'_> {
     }
 
     /// What surrounds two matching nodes matches too, as far as it is built alike.
-    fn outermost(&self, gap: &Gap, pair: [NodeId; 2]) -> [NodeId; 2] {
+    fn outermost(&self, gap: &UnmatchedGap, pair: [NodeId; 2]) -> [NodeId; 2] {
         let [base, side] = self.trees;
         let is_top = |pair: [NodeId; 2]| (0..2).any(|it| gap.nodes[it].contains(&pair[it]));
         let parents = |&[old, new]: &[NodeId; 2]| {
@@ -211,7 +211,7 @@ impl Aligner<'_> {
             let alike = before.kind == after.kind && before.names == after.names;
             (alike && before.shape == after.shape && !is_top([old, new])).then_some(above)
         };
-        let stands_alone = |it: &[NodeId; 2]| base[it[0]].shape != Shape::List(Separator::Line);
+        let stands_alone = |it: &[NodeId; 2]| base[it[0]].shape != NodeShape::List(Separator::Line);
         std::iter::successors(Some(pair), parents).filter(stands_alone).last().unwrap_or(pair)
     }
 

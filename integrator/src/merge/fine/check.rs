@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::align::Side;
+use super::align::AlignedSide;
 use super::flaws::{Flaw, flaws};
 use super::language::{Language, Separator};
 use super::refusal::Refusal;
-use super::tree::{NodeId, ROOT, Shape, SyntaxTree};
+use super::tree::{NodeId, NodeShape, ROOT, SyntaxTree};
 use super::weave::WovenToken;
 
 pub fn check(
     language: Language,
     base: &SyntaxTree,
-    sides: &[Side; 2],
+    sides: &[AlignedSide; 2],
     woven: &[WovenToken],
     result: &SyntaxTree,
 ) -> Result<(), Refusal> {
@@ -54,7 +54,7 @@ pub fn check(
 /// kind of node, and as deep. Only what the other side changed may differ.
 fn keeps_structure(
     base: &SyntaxTree,
-    sides: &[Side; 2],
+    sides: &[AlignedSide; 2],
     side: usize,
     woven: &[WovenToken],
     result: &SyntaxTree,
@@ -95,7 +95,11 @@ fn keeps_structure(
 }
 
 /// Refuses if `user` has new uses of a name that `remover` renamed or removed.
-fn uses_nothing_removed(base: &SyntaxTree, remover: &Side, user: &Side) -> Result<(), Refusal> {
+fn uses_nothing_removed(
+    base: &SyntaxTree,
+    remover: &AlignedSide,
+    user: &AlignedSide,
+) -> Result<(), Refusal> {
     let [mut before, after] = [base, &remover.tree].map(|tree| {
         let mut counts = HashMap::<_, usize>::new();
         let names = tree.nodes.iter().flat_map(|it| &it.names);
@@ -122,7 +126,7 @@ fn uses_nothing_removed(base: &SyntaxTree, remover: &Side, user: &Side) -> Resul
         // A parameter is for its function, and an imported name for the block around the import.
         let is_parameter = base[node.parent].kind.contains("parameter");
         let is_scope = |&it: &NodeId| {
-            base[it].shape == Shape::List(Separator::Line)
+            base[it].shape == NodeShape::List(Separator::Line)
                 || is_parameter && it == base[node.parent].parent
         };
         for name in node.names.iter().map(|it| &it.text[..]).filter(|it| before.contains_key(it)) {

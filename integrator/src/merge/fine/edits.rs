@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::align::Side;
+use super::align::AlignedSide;
 use super::tree::{NodeId, ROOT, SyntaxTree};
 
 /// Where an addition goes. Several nodes can end and start between two tokens of the base, and
 /// what is added to each stays with it: a last statement stays in its block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct InsertionPoint {
     /// The token of the base that it comes before.
     pub token: usize,
     /// Minus the depth of a node that ends here, or the depth of one that starts here. Zero for the
@@ -32,22 +32,22 @@ pub enum Bond {
 /// A subtree that is wholly new.
 #[derive(Debug, Clone, Copy)]
 pub struct Addition {
-    pub place: Place,
+    pub place: InsertionPoint,
     pub node: NodeId,
     /// The nearest node above it that the base has too, by its number in the base.
     pub host: NodeId,
 }
 
 #[derive(Default)]
-pub struct Edits {
+pub struct SideEdits {
     /// Runs of the base's tokens, in order.
     pub removed: Vec<Range<usize>>,
     /// In order of their places.
     pub added: Vec<Addition>,
 }
 
-impl Edits {
-    pub fn of(base: &SyntaxTree, side: &Side) -> Self {
+impl SideEdits {
+    pub fn of(base: &SyntaxTree, side: &AlignedSide) -> Self {
         let mut edits = Self::default();
         let kept = (0..base.tokens.len()).filter_map(|it| Some((it, side.token(base, it)?)));
         let mut next = (0, 0);
@@ -62,7 +62,7 @@ impl Edits {
     }
 
     /// Notes that the side has the tokens `new` where the base has `old`.
-    fn add(&mut self, base: &SyntaxTree, side: &Side, old: Range<usize>, new: Range<usize>) {
+    fn add(&mut self, base: &SyntaxTree, side: &AlignedSide, old: Range<usize>, new: Range<usize>) {
         let tree = &side.tree;
         let mut token = new.start;
         while token < new.end {
@@ -91,7 +91,7 @@ impl Edits {
                 _ if old.is_empty() => (old.start, 0, bond),
                 _ => (old.start, isize::MAX, Bond::Replaces),
             };
-            let place = Place { token, level, bond };
+            let place = InsertionPoint { token, level, bond };
             let place = self.added.last().map_or(place, |last| last.place.max(place));
             self.added.push(Addition { place, node, host });
         }

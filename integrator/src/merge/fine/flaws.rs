@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::language::{Language, Separator, ends_its_list, must_lead};
-use super::tree::{NodeId, ROOT, Shape, SyntaxTree};
+use super::tree::{NodeId, NodeShape, ROOT, SyntaxTree};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flaw<'a> {
@@ -26,7 +26,7 @@ pub fn flaws<'a>(language: Language, tree: &'a SyntaxTree) -> BTreeMap<Flaw<'a>,
         let mut opened = false;
         for (index, item) in tree.items(id).enumerate() {
             let first = tree.text(item.tokens.start);
-            let is_text = list.shape == Shape::List(Separator::Line)
+            let is_text = list.shape == NodeShape::List(Separator::Line)
                 && item.kind == "expression_statement"
                 && item
                     .children
@@ -84,7 +84,7 @@ fn is_misaligned(tree: &SyntaxTree, id: NodeId) -> bool {
         tokens.find(|&it| !tree.upwards(tree.leaf(it)).take(5).any(|it| tree[it].kind == "comment"))
     };
     let (node, parent) = (&tree[id], &tree[tree[id].parent]);
-    let lines_up = parent.shape == Shape::List(Separator::Line) && !parent.prose
+    let lines_up = parent.shape == NodeShape::List(Separator::Line) && !parent.prose
         || parent.kind == "decorated_definition"
         || matches!(
             &node.kind[..],

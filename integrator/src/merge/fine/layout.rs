@@ -1,14 +1,14 @@
 //! Writes the woven tokens out, with the white space and commas that the sides gave them.
 
-use super::align::Side;
+use super::align::AlignedSide;
 use super::edits::Addition;
 use super::language::Separator;
-use super::tree::{NodeId, Shape, SyntaxTree};
+use super::tree::{NodeId, NodeShape, SyntaxTree};
 use super::weave::WovenToken;
 
-pub fn write(base: &SyntaxTree, sides: &[Side; 2], woven: &[WovenToken]) -> String {
+pub fn write(base: &SyntaxTree, sides: &[AlignedSide; 2], woven: &[WovenToken]) -> String {
     let line_end = if sides[0].tree.source.contains("\r\n") { "\r\n" } else { "\n" };
-    let layout = Layout { base, sides, line_end };
+    let layout = TokenWriter { base, sides, line_end };
     let mut text = String::new();
     for (index, token) in woven.iter().enumerate() {
         let (side, at) = token.source();
@@ -20,13 +20,13 @@ pub fn write(base: &SyntaxTree, sides: &[Side; 2], woven: &[WovenToken]) -> Stri
     text + if ours == old { theirs } else { ours }
 }
 
-struct Layout<'a> {
+struct TokenWriter<'a> {
     base: &'a SyntaxTree<'a>,
-    sides: &'a [Side<'a>; 2],
+    sides: &'a [AlignedSide<'a>; 2],
     line_end: &'a str,
 }
 
-impl Layout<'_> {
+impl TokenWriter<'_> {
     /// What to write before `token`.
     fn lead(&self, before: Option<&WovenToken>, token: &WovenToken) -> String {
         let follows = |side: usize| {
@@ -131,7 +131,7 @@ impl Layout<'_> {
             let items = tree
                 .upwards(tree.leaf(at))
                 .take_while(edge)
-                .filter(|&it| tree[it].shape == Shape::Item);
+                .filter(|&it| tree[it].shape == NodeShape::Item);
             items.filter_map(|it| side.to_base[tree[it].parent]).collect::<Vec<_>>()
         });
         // Where one side made the item longer, its old edge is no edge.
@@ -149,7 +149,7 @@ impl Layout<'_> {
         lead: String,
         adjacent: bool,
     ) -> String {
-        let Shape::List(separator) = self.base[list].shape else { return lead };
+        let NodeShape::List(separator) = self.base[list].shape else { return lead };
         let (side, at) = before.source();
         let (tree, own) = (&self.sides[side].tree, self.sides[side].from_base[list]);
         // A side that gave each item a line of its own decides for the other side's items too.

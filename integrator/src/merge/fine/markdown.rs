@@ -5,7 +5,7 @@ use std::ops::Range;
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
 use super::refusal::Refusal;
-use crate::merge::regions::{self, Region};
+use crate::merge::regions::{self, ChangedRegion};
 
 pub fn merge(texts: [&str; 3]) -> Result<String, Refusal> {
     let lines = texts.map(|it| it.split_inclusive('\n').collect::<Vec<_>>());
@@ -13,7 +13,7 @@ pub fn merge(texts: [&str; 3]) -> Result<String, Refusal> {
     // What each pair of additions takes up in the result, and where the second starts.
     let mut added = Vec::new();
     let lists = [1, 2].map(|side| items(texts[side]));
-    for Region { lines: spans, changed } in regions::between(texts.map(str::as_bytes)) {
+    for ChangedRegion { lines: spans, changed } in regions::between(texts.map(str::as_bytes)) {
         let [old, ours, theirs] = [0, 1, 2].map(|it| &lines[it][spans[it].clone()]);
         merged.extend(lines[1][next..spans[1].start].iter().copied());
         next = spans[1].end;

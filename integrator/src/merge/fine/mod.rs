@@ -19,7 +19,7 @@ mod syntax;
 mod tree;
 mod weave;
 
-use align::Side;
+use align::AlignedSide;
 use bstr::ByteSlice;
 use language::Language;
 pub use refusal::Refusal;
@@ -55,7 +55,7 @@ pub fn merge(path: &[u8], versions: [&[u8]; 3]) -> Result<Vec<u8>, Refusal> {
 
 fn merge_code(language: Language, [base, ours, theirs]: [&str; 3]) -> Result<String, Refusal> {
     let base = syntax::parse(language, base)?;
-    let side = |text| Side::align(&base, syntax::parse(language, text)?);
+    let side = |text| AlignedSide::align(&base, syntax::parse(language, text)?);
     let sides = [side(ours)?, side(theirs)?];
     let woven = weave::weave(&base, &sides)?;
     let text = layout::write(&base, &sides, &woven);

@@ -6,7 +6,7 @@ use tree_sitter::{Node, ParseOptions, ParseState, Parser};
 
 use super::language::{Language, Separator, is_annotation, is_comment, is_string};
 use super::refusal::Refusal;
-use super::tree::{Shape, SyntaxTree};
+use super::tree::{NodeShape, SyntaxTree};
 use super::{names, prose};
 
 /// Later steps recurse over the tree, and walk from tokens to the root.
@@ -102,10 +102,10 @@ impl<'a> TreeBuilder<'a> {
             prose::add(&mut self.tree, kind, bytes, if is_block { [2, 2] } else { [0, 0] });
         } else if is_string(kind) {
             // Each line is a token, so that edits to lines far apart still merge.
-            self.tree.open(kind, Shape::Compound, false);
+            self.tree.open(kind, NodeShape::Compound, false);
             let mut start = bytes.start;
             for line in text.split_inclusive('\n') {
-                self.tree.token("text", Shape::Word, start..start + line.len());
+                self.tree.token("text", NodeShape::Word, start..start + line.len());
                 start += line.len();
             }
             self.tree.close();
@@ -113,7 +113,7 @@ impl<'a> TreeBuilder<'a> {
             self.branch(node, Vec::new());
         } else if !text.trim().is_empty() && kind != "line_continuation" {
             let start = bytes.end - text.trim_start().len();
-            let shape = if node.is_named() { Shape::Word } else { Shape::Mark };
+            let shape = if node.is_named() { NodeShape::Word } else { NodeShape::Mark };
             self.tree.token(kind, shape, start..start + text.trim().len());
         }
     }
@@ -128,7 +128,7 @@ impl<'a> TreeBuilder<'a> {
         }
         children.retain(|it| it.is_named() || !self.text(it.byte_range()).trim().is_empty());
         let separator = self.language.list(node.kind());
-        self.tree.open(node.kind(), separator.map_or(Shape::Compound, Shape::List), false);
+        self.tree.open(node.kind(), separator.map_or(NodeShape::Compound, NodeShape::List), false);
         match separator {
             Some(_) if node.kind() == "token_tree" => self.macro_arguments(&children),
             Some(separator) => self.list(node.kind(), separator, &children),
@@ -206,7 +206,7 @@ impl<'a> TreeBuilder<'a> {
 
     fn item(&mut self, list: &str, nodes: &[Node]) {
         let main = nodes.iter().find(|it| !is_annotation(it.kind())).unwrap_or(&nodes[0]);
-        let id = self.tree.open(main.kind(), Shape::Item, is_comment(main.kind()));
+        let id = self.tree.open(main.kind(), NodeShape::Item, is_comment(main.kind()));
         self.tree.nodes[id].names = names::defined(*main, list, self.tree.source);
         nodes.iter().for_each(|&it| self.add(it));
         self.tree.close();
@@ -217,7 +217,7 @@ impl<'a> TreeBuilder<'a> {
         let [open, inside @ .., close] = children else { return self.parts(children) };
         self.add(*open);
         for argument in inside.split(|it| it.kind() == ",") {
-            self.tree.open("macro_argument", Shape::Item, false);
+            self.tree.open("macro_argument", NodeShape::Item, false);
             argument.iter().for_each(|&it| self.add(it));
             self.tree.close();
         }

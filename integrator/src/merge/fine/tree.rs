@@ -11,7 +11,7 @@ pub type NodeId = usize;
 pub const ROOT: NodeId = 0;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Shape {
+pub enum NodeShape {
     /// Punctuation or a keyword.
     Mark,
     /// Any other token.
@@ -26,7 +26,7 @@ pub enum Shape {
 pub struct SyntaxNode {
     /// The grammar's kind. An item has the kind of its main child.
     pub kind: String,
-    pub shape: Shape,
+    pub shape: NodeShape,
     /// The root is its own parent.
     pub parent: NodeId,
     pub depth: usize,
@@ -43,17 +43,17 @@ pub struct SyntaxNode {
 
 impl SyntaxNode {
     pub fn is_list(&self) -> bool {
-        matches!(self.shape, Shape::List(_))
+        matches!(self.shape, NodeShape::List(_))
     }
 
     pub fn is_token(&self) -> bool {
-        matches!(self.shape, Shape::Mark | Shape::Word)
+        matches!(self.shape, NodeShape::Mark | NodeShape::Word)
     }
 }
 
 /// How two tokens are related: the node that joins them, and how far below it each is.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Joint<'a> {
+pub struct TokenJoint<'a> {
     pub kind: &'a str,
     pub steps: [usize; 2],
 }
@@ -83,7 +83,7 @@ impl<'a> SyntaxTree<'a> {
     }
 
     /// Starts a node inside the one that is open.
-    pub fn open(&mut self, kind: &str, shape: Shape, prose: bool) -> NodeId {
+    pub fn open(&mut self, kind: &str, shape: NodeShape, prose: bool) -> NodeId {
         let (id, parent, at) = (self.nodes.len(), self.open.last().copied(), self.tokens.len());
         parent.into_iter().for_each(|parent| self.nodes[parent].children.push(id));
         self.nodes.push(SyntaxNode {
@@ -120,7 +120,7 @@ impl<'a> SyntaxTree<'a> {
         (node.tokens.end, node.end, node.hash) = (self.tokens.len(), end, hasher.finish());
     }
 
-    pub fn token(&mut self, kind: &str, shape: Shape, bytes: Range<usize>) {
+    pub fn token(&mut self, kind: &str, shape: NodeShape, bytes: Range<usize>) {
         let (id, index) = (self.open(kind, shape, false), self.tokens.len());
         self.tokens.push((bytes, id));
         let first = (index == 0).then(|| self.lead(0));
@@ -158,19 +158,22 @@ impl<'a> SyntaxTree<'a> {
         self.upwards(self.leaf(first)).find(|&it| self[it].tokens.end > last).unwrap_or(ROOT)
     }
 
-    pub fn joint(&self, first: usize, last: usize) -> Joint<'_> {
+    pub fn joint(&self, first: usize, last: usize) -> TokenJoint<'_> {
         let node = &self[self.around(first, last)];
         let steps = [first, last].map(|it| self[self.leaf(it)].depth - node.depth);
-        Joint { kind: &node.kind, steps }
+        TokenJoint { kind: &node.kind, steps }
     }
 
     pub fn items(&self, list: NodeId) -> impl DoubleEndedIterator<Item = &SyntaxNode> {
-        self[list].children.iter().map(|&it| &self[it]).filter(|it| it.shape == Shape::Item)
+        self[list].children.iter().map(|&it| &self[it]).filter(|it| it.shape == NodeShape::Item)
     }
 
     /// The hashes of a node's words.
     pub fn words(&self, id: NodeId) -> impl Iterator<Item = u64> {
-        self.nodes[id..self[id].end].iter().filter(|it| it.shape == Shape::Word).map(|it| it.hash)
+        self.nodes[id..self[id].end]
+            .iter()
+            .filter(|it| it.shape == NodeShape::Word)
+            .map(|it| it.hash)
     }
 
     pub fn sorted_words(&self, id: NodeId) -> Vec<u64> {
@@ -182,7 +185,7 @@ impl<'a> SyntaxTree<'a> {
     /// What tells one statement from another: its code up to its first block, such as an `if` with
     /// its condition. All of its code, where that part says too little.
     pub fn gist(&self, id: NodeId) -> Vec<String> {
-        let is_block = |it: &&SyntaxNode| it.shape == Shape::List(Separator::Line) && !it.prose;
+        let is_block = |it: &&SyntaxNode| it.shape == NodeShape::List(Separator::Line) && !it.prose;
         let tokens = &self[id].tokens;
         let block = self.nodes[id..self[id].end].iter().find(is_block).map(|it| it.tokens.start);
         let code = |end| (tokens.start..end).filter(|&it| !self[self.leaf(it)].prose);

@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use super::align::{Side, common};
-use super::edits::{Addition, Bond, Edits, Place};
+use super::align::{AlignedSide, common};
+use super::edits::{Addition, Bond, InsertionPoint, SideEdits};
 use super::language::is_annotation;
 use super::refusal::Refusal;
-use super::tree::{NodeId, ROOT, Shape, SyntaxNode, SyntaxTree, count_shared};
+use super::tree::{NodeId, NodeShape, ROOT, SyntaxNode, SyntaxTree, count_shared};
 
 /// A token of the result, and where it is in the base, in ours and in theirs.
 #[derive(Debug, Clone, Copy)]
@@ -25,9 +25,9 @@ impl WovenToken {
     }
 }
 
-pub fn weave(base: &SyntaxTree, sides: &[Side; 2]) -> Result<Vec<WovenToken>, Refusal> {
-    let edits = sides.each_ref().map(|side| Edits::of(base, side));
-    let mut places = BTreeMap::<Place, [Vec<Addition>; 2]>::new();
+pub fn weave(base: &SyntaxTree, sides: &[AlignedSide; 2]) -> Result<Vec<WovenToken>, Refusal> {
+    let edits = sides.each_ref().map(|side| SideEdits::of(base, side));
+    let mut places = BTreeMap::<InsertionPoint, [Vec<Addition>; 2]>::new();
     for (index, edits) in edits.iter().enumerate() {
         edits.added.iter().for_each(|it| places.entry(it.place).or_default()[index].push(*it));
     }
@@ -49,8 +49,8 @@ pub fn weave(base: &SyntaxTree, sides: &[Side; 2]) -> Result<Vec<WovenToken>, Re
 
 struct Weaver<'a> {
     base: &'a SyntaxTree<'a>,
-    sides: &'a [Side<'a>; 2],
-    edits: &'a [Edits; 2],
+    sides: &'a [AlignedSide<'a>; 2],
+    edits: &'a [SideEdits; 2],
     both_add_parameters: bool,
     woven: Vec<WovenToken>,
 }
@@ -67,26 +67,27 @@ impl<'a> Weaver<'a> {
     /// Tokens that both sides removed must have been removed alike.
     fn compare_removals(
         &self,
-        places: &BTreeMap<Place, [Vec<Addition>; 2]>,
+        places: &BTreeMap<InsertionPoint, [Vec<Addition>; 2]>,
     ) -> Result<(), Refusal> {
         let mut one_sided = HashSet::new();
         for additions in
             places.values().filter(|it| self.hashes(0, &it[0]) != self.hashes(1, &it[1]))
         {
-            for (side, Side { tree, .. }) in self.sides.iter().enumerate() {
+            for (side, AlignedSide { tree, .. }) in self.sides.iter().enumerate() {
                 let nodes = additions[side].iter().flat_map(|it| it.node..tree[it.node].end);
                 one_sided.extend(nodes.map(|it| tree[it].hash));
             }
         }
         for ours in &self.edits[0].removed {
             let Some(theirs) = self.removal(1, ours.clone()) else { continue };
-            let place = Place { token: ours.start, level: isize::MAX, bond: Bond::Replaces };
+            let place =
+                InsertionPoint { token: ours.start, level: isize::MAX, bond: Bond::Replaces };
             let differ = |it: &[Vec<_>; 2]| self.hashes(0, &it[0]) != self.hashes(1, &it[1]);
             // What one side moved and the other removed would come back.
             let mut nodes = ours.clone().flat_map(|it| self.base.upwards(self.base.leaf(it)));
             let moved = nodes.any(|it| {
                 let node = &self.base[it];
-                node.shape == Shape::Item
+                node.shape == NodeShape::Item
                     && self.sides.iter().all(|side| side.from_base[it].is_none())
                     && one_sided.contains(&node.hash)
             });
@@ -132,7 +133,7 @@ impl<'a> Weaver<'a> {
         let (Some(wrapped), Some(edited)) = (own.from_base[id], other.from_base[id]) else {
             return false;
         };
-        if self.base[id].shape != Shape::Item || other.tree[edited].hash == self.base[id].hash {
+        if self.base[id].shape != NodeShape::Item || other.tree[edited].hash == self.base[id].hash {
             return false;
         }
         let (tree, words) = (&own.tree, self.base.sorted_words(id));
@@ -140,7 +141,7 @@ impl<'a> Weaver<'a> {
             tree.upwards(wrapped).skip(1).take_while(|&it| own.to_base[it].is_none()).last();
         let is_copy = |it: NodeId| {
             let is_new = own.to_base[it].is_none() && !(it..tree[it].end).contains(&wrapped);
-            is_new && tree[it].shape == Shape::Item && tree[it].kind == self.base[id].kind && {
+            is_new && tree[it].shape == NodeShape::Item && tree[it].kind == self.base[id].kind && {
                 let others = tree.sorted_words(it);
                 3 * count_shared(&words, &others) >= words.len() + others.len()
             }
@@ -169,7 +170,7 @@ impl<'a> Weaver<'a> {
 
     fn take_all(&mut self, side: usize, additions: &[Addition]) -> Result<(), Refusal> {
         for addition in additions {
-            let Addition { place: Place { token, .. }, host, .. } = *addition;
+            let Addition { place: InsertionPoint { token, .. }, host, .. } = *addition;
             let other = 1 - side;
             if self.sides[other].from_base[host].is_none()
                 || self.removal(other, token..token).is_some()
@@ -220,7 +221,7 @@ impl<'a> Weaver<'a> {
         let is_whole = |side: usize| {
             nodes[side].iter().all(|it| {
                 self.sides[side].to_base[it.parent] == Some(host)
-                    && (it.shape == Shape::Item || is_annotation(&it.kind))
+                    && (it.shape == NodeShape::Item || is_annotation(&it.kind))
             })
         };
         if place.bond == Bond::Replaces {
