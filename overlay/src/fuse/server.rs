@@ -66,9 +66,12 @@ fn serve(mount: &Mount) -> Result<()> {
         MountOption::NoAtime,
     ];
     let connection = Arc::new(OnceLock::new());
-    let adapter = Adapter::new(filesystem, connection.clone());
+    let start = |config: &Config| {
+        Session::new(Adapter::new(filesystem.clone(), connection.clone()), &mount.point, config)
+    };
     let covered = std::fs::File::open(&mount.point)?;
-    let session = Session::new(adapter, &mount.point, &config).context(|| "/dev/fuse")?;
+    let session = hidden_from_desktops(&config, &mount.point).and_then(|it| start(&it).ok());
+    let session = session.map_or_else(|| start(&config), Ok).context(|| "/dev/fuse")?;
     point::close(&covered);
     drop(covered);
     tracing::info!(point = %mount.point.display(), "mounted");
@@ -83,6 +86,16 @@ fn serve(mount: &Mount) -> Result<()> {
     std::mem::forget(ENDING.lock());
     tracing::info!("unmounted");
     Ok(served?)
+}
+
+/// File managers list each mount in the home directory as a drive, unless it has this option. The
+/// kernel and older releases of fusermount3 refuse it.
+fn hidden_from_desktops(config: &Config, point: &std::path::Path) -> Option<Config> {
+    let is_listed =
+        point.starts_with(std::env::home_dir()?) && !rustix::process::geteuid().is_root();
+    let mut config = is_listed.then(|| config.clone())?;
+    config.mount_options.push(MountOption::CUSTOM("x-gvfs-hide".into()));
+    Some(config)
 }
 
 /// Leaves neither a dead mount nor an empty directory. All that was answered is in the journal.
