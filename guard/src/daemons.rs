@@ -5,6 +5,7 @@
 //! which a client finds its daemon leads to a place of the task's own: a variable where the tool has
 //! one, else a directory that the namespace replaces.
 
+use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -37,6 +38,7 @@ const WAYS_OUT: &[&str] = &[
     "KITTY_LISTEN_ON",
     "NVIM",
     "NVIM_LISTEN_ADDRESS",
+    "OPENCODE_EDITOR_SSE_PORT",
     "STY",
     "TMUX",
     "TMUX_PANE",
@@ -219,6 +221,7 @@ pub(crate) fn make_directories_private(
             }
         }
     }
+    switch_opencode_service_off(sandbox, substitutes)?;
     // In a project without eslint, eslint_d keeps its address in the eslint that it came with.
     if let Some(script) = places::program("eslint_d").map(|it| places::resolved(&it)) {
         let mut packages = script.ancestors().map(|it| it.join("node_modules/eslint"));
@@ -230,6 +233,29 @@ pub(crate) fn make_directories_private(
     let containerd = Path::new("/run/containerd/containerd.sock");
     if containerd.exists() {
         substitutes.binds.push(("/dev/null".into(), containerd.into()));
+    }
+    Ok(())
+}
+
+/// opencode's service has one fixed port, so a task cannot have its own. Without a service, each
+/// client starts a private server.
+fn switch_opencode_service_off(sandbox: &Sandbox, substitutes: &mut Substitutes) -> Result<()> {
+    let home = places::variable("OPENCODE_CONFIG_DIR")
+        .unwrap_or_else(|| places::config_home().join("opencode"));
+    let users = places::resolved(&home.join("service.json"));
+    if !users.is_absolute() || sandbox.overlaps(&users) {
+        return Ok(());
+    }
+    if !users.exists() && places::program("opencode2").is_some() {
+        // Something has to be there to mount on. This is what opencode takes a missing file for.
+        let _ = fs::create_dir_all(&home)
+            .and_then(|()| fs::File::create_new(&users)?.write_all(b"{}\n"));
+    }
+    if users.is_file() {
+        let (own, settings) =
+            (sandbox.scratch.join("opencode-service.json"), br#"{"disabled": true}"#);
+        scratch::write_once(&own, settings)?;
+        substitutes.binds.push((own, users));
     }
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! A short name for a task's scratch directory, because a unix socket's path has 108 bytes at most.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 
 use iop_base::path::as_bytes;
+use iop_base::{Context, Result};
 
 /// A path of up to this many bytes leaves room enough for sockets.
 const SHORT: usize = 32;
@@ -47,6 +48,16 @@ pub(crate) fn private_directory() -> io::Result<PathBuf> {
     let found = fs::symlink_metadata(&path)?;
     let private = found.is_dir() && found.uid() == uid && found.mode() & 0o077 == 0;
     if private { Ok(path) } else { Err(ErrorKind::PermissionDenied.into()) }
+}
+
+/// Writes a private file that always gets this same text. Other commands of the task may be reading
+/// or writing it too, so it is never truncated.
+pub(crate) fn write_once(path: &Path, text: &[u8]) -> Result<()> {
+    if path.metadata().is_ok_and(|it| it.len() == text.len() as u64) {
+        return Ok(());
+    }
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(text)).at("write", path)
 }
 
 /// Removes the link to a scratch directory that is being deleted.

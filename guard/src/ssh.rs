@@ -3,16 +3,15 @@
 //! ssh refuses an included file that belongs to neither the user nor root, and root has no number
 //! in the namespace. So the task sees a copy of each such file, which is the user's.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::places::{self, make_private};
+use crate::places;
 use crate::sandbox::Sandbox;
 use crate::scratch;
 use crate::substitutes::Substitutes;
-use iop_base::{Context, Result};
+use iop_base::Result;
 
 pub(crate) fn adopt_settings(sandbox: &Sandbox, substitutes: &mut Substitutes) -> Result<()> {
     let (system, user) = (PathBuf::from("/etc/ssh"), places::home().join(".ssh"));
@@ -29,7 +28,7 @@ pub(crate) fn adopt_settings(sandbox: &Sandbox, substitutes: &mut Substitutes) -
         pending.extend(includes(&String::from_utf8_lossy(&text), base).map(|it| (it, base)));
         // One that others can write is refused outside the task too.
         if file != unchecked && metadata.uid() == 0 && metadata.mode() & 0o022 == 0 {
-            substitutes.binds.push((copy(sandbox, &real, &text)?, real.clone()));
+            substitutes.binds.push((copy(sandbox, &text)?, real.clone()));
         }
         seen.push(real);
     }
@@ -44,14 +43,8 @@ fn includes(text: &str, base: &Path) -> impl Iterator<Item = PathBuf> {
     patterns.filter_map(|it| glob::glob(it.to_str()?).ok()).flatten().flatten()
 }
 
-fn copy(sandbox: &Sandbox, real: &Path, text: &[u8]) -> Result<PathBuf> {
-    let directory = sandbox.scratch.join("ssh");
+fn copy(sandbox: &Sandbox, text: &[u8]) -> Result<PathBuf> {
     // Named by its content, so that it never changes under a running command.
-    let copy = directory.join(format!("{}-{}", scratch::key(real), blake3::hash(text)));
-    if !copy.metadata().is_ok_and(|it| it.len() == text.len() as u64) {
-        make_private(&directory)?;
-        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&copy);
-        file.and_then(|mut file| file.write_all(text)).at("write", &copy)?;
-    }
-    Ok(copy)
+    let copy = sandbox.scratch.join(format!("ssh-{}", blake3::hash(text)));
+    scratch::write_once(&copy, text).map(|()| copy)
 }

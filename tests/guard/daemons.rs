@@ -137,3 +137,12 @@ fn the_supervisors_trace_stays_out_of_the_tasks_output() {
     assert_eq!((&*output.stdout, &*output.stderr), (&b"said\n"[..], &b""[..]));
     assert!(read(sandbox.scratch.join("supervisor.log")).contains("the command has ended"));
 }
+
+#[test]
+fn opencodes_service_is_off_in_a_task_only() {
+    let host = Host::new();
+    let settings = host.root.join("home/.config/opencode/service.json");
+    write(&settings, "{}");
+    let seen = stdout(&mut host.sh(&host.at_home("a"), "cat ~/.config/opencode/service.json"));
+    assert_eq!((&*seen, &*read(settings)), (r#"{"disabled": true}"#, "{}"));
+}
