@@ -5,7 +5,7 @@ mod commands;
 mod locate;
 mod output;
 mod plan;
-mod scheduler;
+mod plan_reader;
 mod session;
 
 use std::os::unix::process::CommandExt;
@@ -17,7 +17,9 @@ use iop_base::GIT_VARIABLES;
 fn main() -> ExitCode {
     iop_guard::helper();
     iop_overlay::fuse::helper();
-    let result = forget_git_variables().and_then(|()| commands::Cli::parse().run());
+    let result = iop_base::log::start(tracing::level_filters::LevelFilter::OFF)
+        .and_then(|()| forget_git_variables())
+        .and_then(|()| commands::Cli::parse().run());
     ExitCode::from(result.unwrap_or_else(|error| {
         output::error(&error);
         if error.is_usage() { 2 } else { 3 }

@@ -1,19 +1,18 @@
-//! What every command starts with: its workspace, opened and mended, and a reporter.
+//! What every command starts with: its workspace's API, and a reporter.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use iop_integrator::prompt::Templates;
-use iop_integrator::workspace::Settled;
-use iop_integrator::workspace::{Mode, Preferences};
-use iop_integrator::{Task, Workspace};
-use iop_overlay::{Context, Error, Result, Scope, pin};
+use iop_integrator::api::{Observer, OpenMode, OpenOptions, Preferences, Selection};
+use iop_integrator::{Api, Task};
+use iop_overlay::{Context, Error, Fault, Result, Scope, pin};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::locate::{self, Located};
 use crate::output::progress::{Reporter, Show};
 use crate::output::{self, rows};
 use crate::plan::{self, Settings};
+use crate::plan_reader::PlanFileReader;
 
 /// A process's exit status.
 pub type Exit = u8;
@@ -42,12 +41,10 @@ pub enum Intent {
 }
 
 pub struct Session {
-    pub workspace: Workspace,
+    pub api: Api,
     pub reporter: Arc<Reporter>,
     pub settings: Settings,
     pub json: bool,
-    /// The landing that this command found interrupted.
-    pub recovered: Option<Settled>,
 }
 
 impl Global {
@@ -66,54 +63,62 @@ impl Global {
     pub fn open(&self, intent: Intent) -> Result<Session> {
         let Located { root, state, inside_task } = self.locate()?;
         let mode = match intent {
-            Intent::Report if inside_task => Mode::ReadOnly,
+            Intent::Report if inside_task => OpenMode::ReadOnly,
             _ if inside_task => {
                 return Err(Error::usage("this command cannot run inside a task")
                     .hint("run it outside; in here, `status`, `next` and `task diff` work"));
             }
-            Intent::Start => Mode::Create,
-            _ => Mode::Existing,
+            Intent::Report => OpenMode::Report,
+            Intent::Change => OpenMode::Change,
+            Intent::Start => OpenMode::Create,
         };
-        // Tasks carry their own rules, so a broken settings file stops only what would add some.
+        let reporter = Arc::new(Reporter::new(state.tasks()));
+        let listener = reporter.clone();
+        let observer = Observer::new(move |update| listener.observe(update));
+        // Tasks keep their last rules, so a broken settings file stops only what would add some.
         let settings = match plan::settings(&root) {
             Err(error) if intent == Intent::Start => return Err(error),
-            settings => settings,
+            Err(error) => {
+                observer.notice(format!("going on without settings: {error}"));
+                Settings::default()
+            }
+            Ok(settings) => settings,
         };
         pin::refuse_state_inside(&state, &Scope::single(&root))?;
-        let reporter = Arc::new(Reporter::new(state.tasks()));
-        let mut workspace = Workspace::open(&root, state, mode)?;
-        let observer = reporter.clone();
-        workspace.observer = Box::new(move |event| observer.observe(event));
-        let settings = settings.unwrap_or_else(|error| {
-            workspace.notice(format!("going on without settings: {error}"));
-            Settings::default()
-        });
-        let recovered = workspace.mend()?;
-        let mut session = Session {
-            workspace,
-            reporter,
-            settings: Settings::default(),
-            json: self.json,
-            recovered,
-        };
-        session.adopt(settings);
-        Ok(session)
+        let (plans, preferences) = (Box::new(PlanFileReader(root.clone())), preferences(&settings));
+        // The running program, even after an upgrade has replaced its file.
+        let program = "/proc/self/exe".into();
+        let api =
+            Api::open(&root, state, OpenOptions { mode, observer, plans, preferences, program })?;
+        Ok(Session { api, reporter, settings, json: self.json })
     }
 }
 
+fn preferences(settings: &Settings) -> Preferences {
+    let (hide, templates) = (settings.hide.clone(), settings.templates.clone());
+    Preferences { hide, templates, retention: settings.retention }
+}
+
 impl Session {
+    /// Takes over a plan's own settings.
     pub fn adopt(&mut self, settings: Settings) {
-        let plan::Templates { worker, reviewer, resolver } = settings.templates.clone();
-        let templates = Templates { worker, reviewer, resolver };
-        let (hide, retention) = (settings.hide.clone(), settings.retention);
-        self.workspace.preferences = Preferences { hide, templates, retention };
+        self.api.prefer(preferences(&settings));
         self.settings = settings;
+    }
+
+    /// `path`, or the workspace's own plan.
+    pub fn load_plan(&self, path: Option<&Path>) -> Result<plan::Plan> {
+        plan::load(self.api.root(), path, &|id| self.api.reports().knows(id))
+    }
+
+    pub fn default_plan(&self) -> PathBuf {
+        self.api.root().join(plan::FILE_NAME)
     }
 
     /// Checked against the disk.
     pub fn pin_options(&self) -> Result<pin::Options> {
-        let options = locate::pin_options(&self.workspace.root, &self.settings)?;
-        pin::refuse_state_inside(&self.workspace.state, &options.scope)?;
+        let options = locate::pin_options(self.api.root(), &self.settings)?;
+        pin::refuse_state_inside(self.api.state(), &options.scope)?;
         Ok(options)
     }
 
@@ -127,20 +132,19 @@ impl Session {
     /// A second Ctrl-C ends the process at once, which loses nothing either.
     pub fn supervise(&self, show: Show) -> Result<()> {
         self.reporter.show(show);
-        signal_hook::flag::register_conditional_default(SIGINT, self.workspace.stop.clone())?;
+        signal_hook::flag::register_conditional_default(SIGINT, self.api.stop_flag().clone())?;
         for signal in [SIGINT, SIGTERM, SIGHUP] {
             if !iop_overlay::sys::is_ignored(signal) {
-                signal_hook::flag::register(signal, self.workspace.stop.clone())?;
+                signal_hook::flag::register(signal, self.api.stop_flag().clone())?;
             }
         }
         Ok(())
     }
 
     pub fn fail_if_stopped(&self, resume: &str) -> Result<()> {
-        match self.workspace.stop.load(std::sync::atomic::Ordering::Relaxed) {
-            true => {
-                Err(Error::new("stopped by a signal").hint(format!("`iop-agent {resume}` resumes")))
-            }
+        match self.api.stop_flag().load(std::sync::atomic::Ordering::Relaxed) {
+            true => Err(Error::of(Fault::Stopped, "stopped by a signal")
+                .hint(format!("`iop-agent {resume}` resumes"))),
             false => Ok(()),
         }
     }
@@ -149,16 +153,17 @@ impl Session {
     pub fn conclude(&self, task: &Task) -> Result<Exit> {
         self.fail_if_stopped("run")?;
         self.reporter.clear();
-        let situation = self.workspace.situation()?;
-        let task = situation.task(task.id()).unwrap_or(task);
+        let reports = self.api.reports();
+        let situation = reports.situation(Selection::Current(std::slice::from_ref(&task.key)))?;
+        let task = situation.task(&task.key).unwrap_or(task);
         if self.json {
-            output::json(&output::json::task(&self.workspace, &situation, task));
+            output::json(&output::json::task(&self.api, &situation, task));
         } else {
-            rows::table(&self.workspace, &situation, &[task]);
+            rows::table(&self.api, &situation, &[task]);
             rows::left_out(&[task]);
             rows::evidence(task);
             rows::next(situation.action(task).or(situation.next().map(|next| next.1)).as_ref());
         }
-        Ok(if task.blocker.is_some() { UNFINISHED } else { DONE })
+        Ok(if task.blocker().is_some() { UNFINISHED } else { DONE })
     }
 }

@@ -1,26 +1,38 @@
-//! The ledger, the queue, and the steps from a change set to the workspace.
+//! Tasks, the ledger, the queue, and the steps from a change set to the workspace.
+//!
+//! [`api::Api`] is the only way in. The other public modules hold the data that it takes and gives.
 #![forbid(unsafe_code)]
 
-pub mod branch;
-pub mod flow;
-pub mod gc;
-pub mod history;
+pub mod api;
+mod branch;
+mod collect;
+mod flow;
+mod history;
+mod host;
 pub mod land;
-pub mod ledger;
-pub mod lock;
+mod ledger;
+mod lock;
 pub mod merge;
-pub mod next;
-pub mod operations;
+mod observer;
+mod operations;
 pub mod patch;
 pub mod paths;
-pub mod prompt;
-pub mod queue;
-pub mod role;
-pub mod sandbox;
+mod presence;
+mod prompt;
+mod queue;
+mod resources;
+mod role;
+mod rules;
+mod run;
+mod sandbox;
+mod schedule;
+mod settings;
 pub mod shard;
 pub mod spec;
+mod storage;
 pub mod task;
-pub mod workspace;
+mod views;
+mod workspace_lock;
 
+pub use api::Api;
 pub use task::Task;
-pub use workspace::Workspace;

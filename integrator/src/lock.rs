@@ -1,6 +1,6 @@
 //! File locks, which end with the process that holds them.
 //!
-//! They are taken in this order: a task's claim or the queue lock, the workspace lock, the ledger.
+//! They are taken in this order: a task's claim, the queue's, the workspace's, a view's, the ledger.
 
 use std::fs::{File, TryLockError};
 use std::path::Path;

@@ -21,9 +21,7 @@ pub fn compose(earlier: &mut Vec<Operation>, later: &[Operation]) {
     let known = earlier.len();
     for operation in later {
         match earlier[..known].binary_search_by(|it| it.at.cmp(&operation.at)) {
-            Ok(index) => {
-                earlier[index] = Operation { old: earlier[index].old, ..operation.clone() }
-            }
+            Ok(index) => earlier[index] = earlier[index].then(operation),
             Err(_) => earlier.push(operation.clone()),
         }
     }

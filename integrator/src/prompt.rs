@@ -1,6 +1,6 @@
 //! What each role is told.
 
-use crate::task::{Resolution, Role, Task};
+use crate::task::{Role, Task};
 
 /// Text that replaces a role's built-in template.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -70,8 +70,8 @@ fn fill(template: &str, task: &Task, view: &str) -> String {
             "feedback" => (task.feedback.as_ref())
                 .map(|it| format!("What stopped it last time: {it}"))
                 .unwrap_or_default(),
-            "conflicts" => match &task.resolution {
-                Some(Resolution::Synced(paths)) => paths
+            "conflicts" => match &task.synced {
+                Some(paths) => paths
                     .iter()
                     .map(|it| format!("In conflict: {it}"))
                     .collect::<Vec<_>>()

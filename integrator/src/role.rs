@@ -17,8 +17,9 @@ use iop_overlay::{Context, Hash, Result, Snapshot, View};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use crate::task::{Blocker, BlockerKind, Role, Task};
-use crate::workspace::Workspace;
+use crate::ledger::Survive;
+use crate::resources::Resources;
+use crate::task::{Blocker, BlockerKind, Role, Task, TaskEvent};
 
 /// The variables that a command must not inherit from an outer task.
 const VARIABLES: [&str; 4] =
@@ -26,7 +27,8 @@ const VARIABLES: [&str; 4] =
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// One command to run.
-pub struct Job<'a> {
+pub struct RoleCommand<'a> {
+    res: &'a Resources,
     pub task: &'a Task,
     pub role: Role,
     pub view: &'a View,
@@ -41,7 +43,7 @@ pub struct Job<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum End {
+pub enum CommandEnd {
     Exited(i32),
     TimedOut(Duration),
     /// Whatever the command says, it may have seen or written half a tree.
@@ -49,25 +51,25 @@ pub enum End {
     Stopped,
 }
 
-pub struct Ran {
-    pub end: End,
+pub struct CommandResult {
+    pub end: CommandEnd,
     pub duration: Duration,
     log: PathBuf,
     /// Where this command's output starts in the log.
     start: u64,
 }
 
-impl Ran {
+impl CommandResult {
     /// The blocker of a command that did not pass. `what` names it.
     pub fn failure(&self, kind: BlockerKind, what: &str) -> Option<Blocker> {
         let summary = match self.end {
-            End::Exited(0) => return None,
-            End::Exited(status) => format!("{what} exited {status}"),
-            End::TimedOut(limit) => {
+            CommandEnd::Exited(0) => return None,
+            CommandEnd::Exited(status) => format!("{what} exited {status}"),
+            CommandEnd::TimedOut(limit) => {
                 format!("{what} timed out after {}", humantime::format_duration(limit))
             }
-            End::ServerDied => format!("the view's server died while {what} ran"),
-            End::Stopped => format!("{what} was stopped"),
+            CommandEnd::ServerDied => format!("the view's server died while {what} ran"),
+            CommandEnd::Stopped => format!("{what} was stopped"),
         };
         Some(Blocker {
             evidence: tail(&self.log, self.start, 16 << 10),
@@ -91,71 +93,71 @@ pub fn tail(path: &Path, start: u64, most: u64) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-impl Workspace {
-    /// The first port of a slot. Tasks have the slots below 500, and checks those above; all lie
-    /// under the ports that the kernel hands out. Workspaces start at different slots.
-    pub(crate) fn port(&self, slots: std::ops::Range<u64>, number: u64) -> u16 {
-        let [low, high, ..] = Hash::of(as_bytes(&self.root)).0;
-        let offset =
-            (u64::from(u16::from_le_bytes([low, high])) + number) % (slots.end - slots.start);
-        20_000 + (slots.start + offset) as u16 * PORTS
-    }
+/// The first port of a slot. Tasks have the slots below 500, and checks those above; all lie
+/// under the ports that the kernel hands out. Workspaces start at different slots.
+pub fn port(workspace: &Path, slots: std::ops::Range<u64>, number: u64) -> u16 {
+    let [low, high, ..] = Hash::of(as_bytes(workspace)).0;
+    let offset = (u64::from(u16::from_le_bytes([low, high])) + number) % (slots.end - slots.start);
+    20_000 + (slots.start + offset) as u16 * PORTS
+}
 
+fn write_repositories(task: &Task, view: &View, snapshot: &Snapshot) -> Result<PathBuf> {
+    let mut repositories = BTreeMap::new();
+    for repository in &snapshot.scope().repositories {
+        let Some(access) = task.access(&repository.id) else { continue };
+        let pinned = snapshot.about.repositories.iter().find(|it| it.root == repository.root);
+        let path = path::exact(as_bytes(&path::under(&view.root(), &repository.root)));
+        let commit = pinned.and_then(|it| it.head.commit.as_ref());
+        let entry = serde_json::json!({"path": path, "access": access, "base_commit": commit});
+        repositories.insert(&repository.id, entry);
+    }
+    let json = serde_json::json!({"schema": 1, "repositories": repositories}).to_string();
+    let file = view.dir().join(".iop-repositories.json");
+    // Commands that are running may be reading it.
+    if fs::read(&file).ok().as_deref() != Some(json.as_bytes()) {
+        fs::write(&file, json).at("write", &file)?;
+    }
+    Ok(file)
+}
+
+impl<'a> RoleCommand<'a> {
     /// A role in the task's own view.
-    pub fn job<'a>(
-        &self,
+    pub fn new(
+        res: &'a Resources,
         task: &'a Task,
         role: Role,
         view: &'a View,
         snapshot: &Snapshot,
-    ) -> Result<Job<'a>> {
-        let port = self.port(0..500, task.number);
-        let mut sandbox = crate::sandbox::of(view, snapshot, self.guard(task.spec.guard)?, port)?;
-        sandbox.lease = Some(self.task_dir(task.id()).join("lease"));
-        let repositories = self.write_repositories(task, view, snapshot)?;
-        Ok(Job {
+    ) -> Result<Self> {
+        let (guard, port) =
+            (res.host.guard(task.spec.guard)?, port(&res.root, 0..500, task.number));
+        let mut sandbox = crate::sandbox::of(view, snapshot, guard, port)?;
+        sandbox.lease = Some(res.storage.task_dir(&task.key).join("lease"));
+        let repositories = write_repositories(task, view, snapshot)?;
+        Ok(Self {
+            res,
             task,
             role,
             view,
             sandbox,
             timeout: task.spec.timeout,
-            log: self.log_path(task.id()),
+            log: res.storage.log_path(&task.key),
             prompt: None,
             variables: vec![("IOP_REPOSITORIES_FILE", repositories.into())],
             stop: None,
         })
     }
 
-    fn write_repositories(&self, task: &Task, view: &View, snapshot: &Snapshot) -> Result<PathBuf> {
-        let mut repositories = BTreeMap::new();
-        for repository in &snapshot.scope().repositories {
-            let Some(access) = task.access(&repository.id) else { continue };
-            let pinned = snapshot.about.repositories.iter().find(|it| it.root == repository.root);
-            let path = path::exact(as_bytes(&path::under(&view.root(), &repository.root)));
-            let commit = pinned.and_then(|it| it.head.commit.as_ref());
-            let entry = serde_json::json!({"path": path, "access": access, "base_commit": commit});
-            repositories.insert(&repository.id, entry);
-        }
-        let json = serde_json::json!({"schema": 1, "repositories": repositories}).to_string();
-        let file = view.dir().join(".iop-repositories.json");
-        // Commands that are running may be reading it.
-        if fs::read(&file).ok().as_deref() != Some(json.as_bytes()) {
-            fs::write(&file, json).at("write", &file)?;
-        }
-        Ok(file)
-    }
-
-    /// Writes a file for a task's commands to read.
-    pub(crate) fn hand_over(&self, task: &Task, name: &str, bytes: &[u8]) -> Result<PathBuf> {
-        let file = self.task_dir(task.id()).join(name);
+    /// Writes a file for the command to read.
+    pub fn hand_over(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let file = self.res.storage.task_file(&self.task.key, name)?;
         fs::write(&file, bytes).at("write", &file).map(|()| file)
     }
-}
 
-impl Job<'_> {
     /// The supervisor of `argv`, with the task's variables.
-    pub fn command(&self, workspace: &Workspace, argv: &[OsString]) -> Result<Command> {
-        let mut command = self.sandbox.command(argv)?;
+    pub fn command(&self, argv: &[OsString]) -> Result<Command> {
+        let mut command = self.sandbox.command_with(&self.res.host.program, argv)?;
+        let state = &self.res.storage.state.dir;
         for name in VARIABLES {
             command.env_remove(name);
         }
@@ -164,23 +166,30 @@ impl Job<'_> {
             .env("IOP_ORDINAL", self.task.ordinal.map(|it| it.to_string()).unwrap_or_default())
             .env("IOP_ROLE", self.role.to_string())
             .env("IOP_VIEW", self.view.path())
-            .env("IOP_WORKSPACE", &workspace.root)
-            .env("IOP_STATE_DIR", workspace.state.dir.parent().unwrap_or(&workspace.state.dir))
+            .env("IOP_WORKSPACE", &self.res.root)
+            .env("IOP_STATE_DIR", state.parent().unwrap_or(state))
             .envs(self.variables.iter().cloned());
         if let Some(feedback) = self.task.feedback.as_ref().filter(|_| self.role != Role::Verify) {
-            let file =
-                workspace.hand_over(self.task, "feedback", format!("{feedback}\n").as_bytes())?;
+            let file = self.hand_over("feedback", format!("{feedback}\n").as_bytes())?;
             command.env("IOP_FEEDBACK_FILE", file);
         }
         if let Some(prompt) = &self.prompt {
-            let file = workspace.hand_over(self.task, "prompt", prompt.as_bytes())?;
+            let file = self.hand_over("prompt", prompt.as_bytes())?;
             command.stdin(File::open(&file)?).env("IOP_PROMPT_FILE", file);
         }
         Ok(command)
     }
 
+    /// Stores what follows from a result, unless the command was stopped: then it is still to run.
+    pub fn conclude(&self, result: &CommandResult, event: TaskEvent) -> Result<Task> {
+        match result.end {
+            CommandEnd::Stopped => self.res.ledger.task(&self.task.key),
+            _ => self.res.ledger.append(&self.task.key, Survive::Crash, event),
+        }
+    }
+
     /// Runs `script` under `sh -c`, with its output in the log.
-    pub fn run(&self, workspace: &Workspace, script: &str) -> Result<Ran> {
+    pub fn run(&self, script: &str) -> Result<CommandResult> {
         let mut log =
             File::options().create(true).append(true).open(&self.log).at("open", &self.log)?;
         let title = script.trim().lines().next().unwrap_or_default();
@@ -189,21 +198,21 @@ impl Job<'_> {
 
         self.view.ready()?;
         let server = self.view.server();
-        let mut command =
-            self.command(workspace, &["sh".into(), "-c".into(), "--".into(), script.into()])?;
+        let mut command = self.command(&["sh".into(), "-c".into(), "--".into(), script.into()])?;
         let child = command.stdout(log.try_clone()?).stderr(log).spawn();
         drop(command);
-        let end = match self.wait(child.context(|| "cannot start a command")?, workspace)? {
-            End::Exited(_) if self.view.server() != server => {
+        let end = match self.wait(child.context(|| "cannot start a command")?)? {
+            CommandEnd::Exited(_) if self.view.server() != server => {
                 self.view.ready()?;
-                End::ServerDied
+                CommandEnd::ServerDied
             }
             end => end,
         };
-        Ok(Ran { end, duration: started.elapsed(), log: self.log.clone(), start })
+        tracing::debug!(role = %self.role, ?end, took = ?started.elapsed(), "{title}");
+        Ok(CommandResult { end, duration: started.elapsed(), log: self.log.clone(), start })
     }
 
-    fn wait(&self, mut child: Child, workspace: &Workspace) -> Result<End> {
+    fn wait(&self, mut child: Child) -> Result<CommandEnd> {
         let process = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
         let started = Instant::now();
         let end = loop {
@@ -211,13 +220,15 @@ impl Job<'_> {
             let status = child.try_wait()?;
             // A signal to the whole process group may have ended the command too.
             let stopped =
-                workspace.stop.load(Relaxed) || self.stop.is_some_and(|it| it.load(Relaxed));
+                self.res.host.is_stopped() || self.stop.is_some_and(|it| it.load(Relaxed));
             match (status, self.timeout) {
                 (Some(status), _) if status.success() || !stopped => {
-                    return Ok(End::Exited(exit_code(status)));
+                    return Ok(CommandEnd::Exited(exit_code(status)));
                 }
-                _ if stopped => break End::Stopped,
-                (_, Some(limit)) if started.elapsed() >= limit => break End::TimedOut(limit),
+                _ if stopped => break CommandEnd::Stopped,
+                (_, Some(limit)) if started.elapsed() >= limit => {
+                    break CommandEnd::TimedOut(limit);
+                }
                 _ => {}
             }
         };

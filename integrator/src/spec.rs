@@ -1,12 +1,15 @@
-//! What a task was asked to do. The ledger stores it, so later edits of a plan or of the task's
-//! own files cannot change the rules that it lands by.
+//! What a task is asked to do, and the rules that it lands by.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use iop_guard::Guard;
-use iop_overlay::scope::Access;
+use iop_overlay::scope::{Access, Scope};
 use serde::{Deserialize, Serialize};
+
+/// The name of the check that a plain `verify` command is.
+pub const VERIFY: &str = "verify";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,7 +28,7 @@ pub struct Spec {
     /// Runs in the synced view after a conflict or a failed verify.
     pub resolve: Option<String>,
     /// All must pass on the candidate. A plain `verify` command is one check named `verify`.
-    pub checks: Vec<Check>,
+    pub checks: Arc<[Check]>,
     pub after: Vec<String>,
     /// Globs, relative to the workspace. Empty: any path.
     pub paths: Vec<String>,
@@ -46,13 +49,48 @@ pub struct Spec {
 impl Spec {
     /// Sets the check named `verify`.
     pub fn set_verify(&mut self, command: &str) {
-        if !self.checks.iter().any(|check| check.name == "verify") {
-            self.checks.insert(0, Check { name: "verify".into(), ..Default::default() });
+        let mut checks = self.checks.to_vec();
+        match checks.iter_mut().find(|check| check.name == VERIFY) {
+            Some(check) => check.run = command.into(),
+            None => checks.insert(0, Check::verify(command)),
         }
-        self.checks
-            .iter_mut()
-            .filter(|it| it.name == "verify")
-            .for_each(|it| it.run = command.into());
+        self.checks = checks.into();
+    }
+
+    /// Adds those of `more` that it does not run already, under other names where theirs are taken.
+    pub fn add_checks(&mut self, more: &[Check]) {
+        let mut checks = self.checks.to_vec();
+        let mut names = BTreeMap::<&String, String>::new();
+        for check in more {
+            let is_same =
+                |it: &&Check| (&it.run, &it.repository) == (&check.run, &check.repository);
+            if let Some(same) = checks.iter().find(is_same) {
+                names.insert(&check.name, same.name.clone());
+                continue;
+            }
+            let mut name = check.name.clone();
+            while checks.iter().any(|it| it.name == name) {
+                name += "-2";
+            }
+            let after = check.after.iter().filter_map(|it| names.get(it).cloned()).collect();
+            names.insert(&check.name, name.clone());
+            checks.push(Check { name, after, ..check.clone() });
+        }
+        self.checks = checks.into();
+    }
+
+    /// `None` for a repository outside its scope.
+    pub fn access(&self, scope: &Scope, repository: &str) -> Option<Access> {
+        let declared = scope.repository(repository).ok()?.access;
+        match self.repositories.is_empty() {
+            true => Some(declared),
+            false => self.repositories.get(repository).map(|access| declared.min(*access)),
+        }
+    }
+
+    /// What makes it this task's work, and no other's: its prompt, or else its command.
+    pub fn work(&self) -> Option<&str> {
+        self.prompt.as_deref().or(self.run.as_deref())
     }
 
     /// A check, after all that it waits for. Checks are stored in such an order.
@@ -89,6 +127,10 @@ pub struct Check {
 }
 
 impl Check {
+    pub fn verify(command: &str) -> Self {
+        Self { name: VERIFY.into(), run: command.into(), ..Self::default() }
+    }
+
     pub fn depends_on(&self, repository: &str) -> bool {
         let mut named = self.repository.iter().chain(&self.reads).peekable();
         named.peek().is_none() || named.any(|id| id == repository)
@@ -113,4 +155,27 @@ pub enum Drift {
     #[default]
     Paths,
     Any,
+}
+
+/// What the command line gave a task. It outlasts every later reading of the plan.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overrides {
+    pub verify: Option<String>,
+    pub isolation: Option<Isolation>,
+}
+
+impl Overrides {
+    /// These, and from `earlier` what these leave open.
+    pub fn or(&self, earlier: &Self) -> Self {
+        Self {
+            verify: self.verify.clone().or_else(|| earlier.verify.clone()),
+            isolation: self.isolation.or(earlier.isolation),
+        }
+    }
+
+    pub fn lay_over(&self, mut spec: Spec) -> Spec {
+        self.verify.iter().for_each(|command| spec.set_verify(command));
+        Spec { isolation: self.isolation.unwrap_or(spec.isolation), ..spec }
+    }
 }

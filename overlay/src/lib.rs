@@ -10,6 +10,7 @@ pub mod fuse;
 pub mod gc;
 pub mod git;
 mod hash;
+mod identity;
 pub mod layer;
 mod operation;
 pub mod pin;

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::identity::TreeIdentity;
 use crate::path::{as_bytes, as_path};
 use crate::{Context, Error, Hash, Result, durable};
 
 const PARTS: [&str; 6] = ["store", "snapshots", "layers", "changes", "tasks", "landing"];
 /// The parts that tasks work in. They may be symlinks into the annex.
 const WORKPLACES: [&str; 2] = ["views", "tmp"];
+/// Holds the [`TreeIdentity`] of the working tree, as JSON.
+const IDENTITY: &str = "identity";
 /// In the home directory.
 const ANNEX: &str = "iop-views";
 
@@ -22,18 +25,84 @@ pub struct State {
 }
 
 impl State {
-    /// The state of a workspace, which is given as a canonical path. Nothing is created.
+    /// The state of the working tree at a canonical path. Nothing is created.
+    ///
+    /// A state is named for the path where it began, and stays with its working tree. So the name
+    /// may be taken by an earlier tree's, and a moved tree's state has to be searched for.
     pub fn of(workspace: &Path) -> Result<Self> {
-        let name = workspace.file_name().unwrap_or_default().to_string_lossy();
-        let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
-        let digest = Hash::of(as_bytes(workspace)).to_string();
-        Ok(Self { dir: Self::home()?.join(format!("{name}-{}", &digest[..12])) })
+        let (identity, home) = (TreeIdentity::of(workspace), Self::home()?);
+        let mut named = Self::named_for(&home, workspace);
+        let free = loop {
+            match named.next().expect("numbers do not end") {
+                state if state.workspace().is_none() => break state,
+                state if state.is_at(workspace) && state.belongs_to(workspace) => return Ok(state),
+                _ => {}
+            }
+        };
+        let is_ours = |state: &Self| {
+            let (Some(known), Some(was)) = (state.identity(), state.workspace()) else {
+                return false;
+            };
+            // Where the original still stands, this is a copy.
+            let has_moved = || was == workspace || !TreeIdentity::of(&was).resembles(&known);
+            identity.is(&known) || identity.descends_from(&known) && has_moved()
+        };
+        let all = fs::read_dir(&home).into_iter().flatten().flatten();
+        Ok(all.map(|entry| Self { dir: entry.path() }).find(is_ours).unwrap_or(free))
     }
 
-    /// The state that holds `path`, such as a directory in a view, with its workspace.
+    /// The directories that states which began at a path have, the earliest first.
+    fn named_for(home: &Path, workspace: &Path) -> impl Iterator<Item = Self> {
+        let name = workspace.file_name().unwrap_or_default().to_string_lossy();
+        let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
+        let first = format!("{name}-{}", &Hash::of(as_bytes(workspace)).to_string()[..12]);
+        (1..).map(move |number| Self {
+            dir: home.join(if number == 1 { first.clone() } else { format!("{first}-{number}") }),
+        })
+    }
+
+    /// The states of other working trees that were last seen at this path.
+    pub fn predecessors_at(&self, workspace: &Path) -> Vec<Self> {
+        let all =
+            fs::read_dir(self.dir.parent().unwrap_or(&self.dir)).into_iter().flatten().flatten();
+        let others = all.map(|entry| Self { dir: entry.path() }).filter(|it| it != self);
+        others.filter(|it| it.is_at(workspace)).collect()
+    }
+
+    fn is_at(&self, workspace: &Path) -> bool {
+        self.workspace().as_deref() == Some(workspace)
+    }
+
+    fn identity(&self) -> Option<TreeIdentity> {
+        serde_json::from_slice(&fs::read(self.dir.join(IDENTITY)).ok()?).ok()
+    }
+
+    /// Whether the working tree at a path is this state's. One that knows none takes any.
+    pub fn belongs_to(&self, workspace: &Path) -> bool {
+        self.identity().is_none_or(|known| TreeIdentity::of(workspace).resembles(&known))
+    }
+
+    /// Records that its working tree is at a path. If that is a new one, `follow` is called first.
+    pub fn settle_at(&self, workspace: &Path, follow: impl FnOnce() -> Result<()>) -> Result<()> {
+        if let Some(was) = self.workspace().filter(|was| was != workspace) {
+            if self.landing().join("journal").exists() {
+                return Err(Error::new(format!("a landing in {} was interrupted", was.display()))
+                    .hint("move the workspace back there, and run `iop-agent integrate recover` first"));
+            }
+            follow()?;
+            durable::write(&self.dir.join("workspace"), as_bytes(workspace))?;
+        }
+        match TreeIdentity::of(workspace) {
+            identity if self.identity().as_ref() == Some(&identity) => Ok(()),
+            identity => durable::write(&self.dir.join(IDENTITY), &serde_json::to_vec(&identity)?),
+        }
+    }
+
+    /// The state that is `path` or holds it in a view, with its workspace.
     pub fn holding(path: &Path) -> Option<(Self, PathBuf)> {
         let views = path.ancestors().filter(|dir| dir.ends_with("views"));
-        views.filter_map(Path::parent).find_map(|dir| {
+        let itself = Some(path).filter(|dir| dir.join("ledger.sqlite").exists());
+        views.filter_map(Path::parent).chain(itself).find_map(|dir| {
             let state = Self { dir: fs::read_link(dir.join("state")).unwrap_or(dir.to_owned()) };
             let workspace = state.workspace().filter(|_| state.store().is_dir())?;
             Some((state, workspace))

@@ -13,7 +13,8 @@ use crate::session::{DONE, Exit, Global, Intent};
 /// at its submodule's new commits.
 ///
 /// Uncommitted edits that a landing built on get a commit of their own before it. A landing that
-/// was undone is left out with its undo. Files are converted as `git add` would now. No hook runs,
+/// was undone is left out with its undo, and so is a file that you have put back as it was.
+/// Files are converted as `git add` would now. No hook runs,
 /// and nothing is signed.
 ///
 /// Once HEAD has moved, a path with nothing uncommitted counts as done, and a landing on any other
@@ -21,15 +22,15 @@ use crate::session::{DONE, Exit, Global, Intent};
 ///
 /// `git reset NAME` then makes these commits your own branch's, and changes no file.
 #[derive(clap::Args)]
-pub struct Branch {
+pub struct BranchCommand {
     /// The new branch's name
     name: String,
 }
 
-impl Branch {
+impl BranchCommand {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let (session, name) = (global.open(Intent::Change)?, &self.name);
-        let branches = session.workspace.branch(name)?;
+        let branches = session.api.queue().branch(name)?;
         if global.json {
             let each = branches.iter().map(|branch| {
                 json!({"path": json::path(&branch.work_tree), "base": branch.base, "commits": branch.commits})

@@ -1,10 +1,8 @@
 //! `iop-agent completions`
 
 use bstr::ByteSlice;
-use clap::CommandFactory;
 use iop_overlay::Result;
 
-use super::Cli;
 use crate::output;
 use crate::session::{DONE, Exit};
 
@@ -18,9 +16,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(self, mut cli: clap::Command) -> Result<Exit> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "iop-agent", &mut script);
+        clap_complete::generate(self.shell, &mut cli, "iop-agent", &mut script);
         // clap_complete spells a program name's hyphen in two ways for bash, which then never match.
         output::bytes(&script.replace("iop__subcmd__agent", "iop__agent"));
         Ok(DONE)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iop_integrator::gc::KEPT_FOR;
+use iop_integrator::api::KEPT_FOR;
 use iop_overlay::Result;
 
 use crate::output::{self, size};
@@ -21,8 +21,8 @@ pub struct Gc {
 
 impl Gc {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        let workspace = &global.open(Intent::Change)?.workspace;
-        let sweep = workspace.gc(self.older_than.unwrap_or(KEPT_FOR), self.dry_run)?;
+        let api = &global.open(Intent::Change)?.api;
+        let sweep = api.queue().gc(self.older_than.unwrap_or(KEPT_FOR), self.dry_run)?;
         if global.json {
             output::json(&sweep);
             return Ok(DONE);
@@ -33,7 +33,7 @@ impl Gc {
         let freed = size(sweep.freed.values().map(|freed| freed.bytes).sum());
         let (verb, used) = (
             if self.dry_run { "would free" } else { "freed" },
-            iop_overlay::gc::state_use(&workspace.state),
+            iop_overlay::gc::state_use(api.state()),
         );
         output::line(format!("{verb} {freed}; {} of state on disk", size(used)));
         Ok(DONE)

@@ -3,9 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use iop_integrator::task::State::{Blocked, Landed, Open};
-use iop_integrator::{Task, Workspace};
-use iop_overlay::{Error, Hash, Result, State, View};
+use iop_overlay::{Error, Hash, Result, State};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -17,7 +15,7 @@ use crate::session::{DONE, Exit, Global, Intent};
 const STEM_BYTES: usize = 48;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum HookCommand {
     /// Make a deferred open task, and print its view's path; reads JSON with `name` and `cwd`
     WorktreeCreate,
     /// Discard a task unless it has unlanded work; reads JSON with `worktree_path`
@@ -35,7 +33,7 @@ struct Remove {
     worktree_path: PathBuf,
 }
 
-impl Command {
+impl HookCommand {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let within = |dir: &Path| Global {
             directory: Some(global.directory.clone().unwrap_or_default().join(dir)),
@@ -71,19 +69,21 @@ fn input<T: DeserializeOwned>(example: &str) -> Result<T> {
 fn create(global: &Global, name: &str) -> Result<()> {
     let stem = stem(name)?;
     let session = global.open(Intent::Start)?;
-    let (task, view) = match place(&session.workspace, &stem)? {
-        (id, Some(_open)) => {
+    let (task, view) = match session.api.tasks().place_for(&stem)? {
+        (id, true) => {
             session.supervise(Show::Little)?;
-            session.workspace.open_view(&id)?
+            session.api.tasks().mount(&id)?
         }
-        (id, None) => New { ids: vec![id], isolation: None, defer: true }.make(&session)?.remove(0),
+        (id, false) => {
+            New { ids: vec![id], isolation: None, defer: true }.make(&session)?.remove(0)
+        }
     };
-    if let Some(blocker) = &task.blocker {
+    if let Some(blocker) = task.blocker() {
         let id = task.id();
         return Err(Error::new(format!("{id} is blocked: {}", blocker.detail()))
             .hint(format!("mend `setup`, and run `iop-agent integrate retry {id}`")));
     }
-    output::path(&view.path());
+    output::path(&view);
     Ok(())
 }
 
@@ -100,18 +100,6 @@ fn stem(name: &str) -> Result<String> {
     Ok(stem + &Hash::of(name.as_bytes()).short().to_string())
 }
 
-/// The first of `stem`, `stem-2` and so on that is free or is an open task's.
-fn place(workspace: &Workspace, stem: &str) -> Result<(String, Option<Task>)> {
-    let (mut id, mut number) = (stem.to_owned(), 1);
-    loop {
-        match workspace.ledger.read(|rows| rows.find(&id))? {
-            Some(task) if task.state != Open => number += 1,
-            task => return Ok((id, task)),
-        }
-        id = format!("{stem}-{number}");
-    }
-}
-
 /// The workspace and the task that a view's path belongs to. The view may be gone.
 fn owner(path: &Path) -> Result<(PathBuf, String)> {
     let path = &path.canonicalize().unwrap_or_else(|_| path.into());
@@ -125,44 +113,9 @@ fn owner(path: &Path) -> Result<(PathBuf, String)> {
     })
 }
 
-fn remove(global: &Global, id: &str) -> Result<()> {
-    let workspace = &global.open(Intent::Change)?.workspace;
+fn remove(global: &Global, view: &str) -> Result<()> {
+    let session = global.open(Intent::Change)?;
     // This process must not be what keeps the view busy.
     std::env::set_current_dir("/")?;
-    let task = workspace.task(id)?;
-    let Some(view) = workspace.view(id)? else { return Ok(()) };
-    if let Err(reason) = end(workspace, &task, &view) {
-        let hint = reason.hint.as_deref().unwrap_or("`iop-agent status` says what it needs");
-        workspace.notice(format!("kept {id}: {reason}; {hint}"));
-    }
-    Ok(())
-}
-
-/// Ends a view that holds no unlanded work. The error says why it stays.
-fn end(workspace: &Workspace, task: &Task, view: &View) -> Result<()> {
-    let id = task.id();
-    let unlanded = || {
-        Error::new("it has unlanded work").hint(format!(
-            "`iop-agent task submit {id}` hands it in, and `iop-agent task discard {id}` drops it"
-        ))
-    };
-    match task.state {
-        Landed => {
-            workspace.retire(id)?;
-            return if workspace.task(id)?.newer_edits { Err(unlanded()) } else { Ok(()) };
-        }
-        Open | Blocked => view.ready()?,
-        state => return Err(Error::new(format!("it is {state}"))),
-    }
-    let changes = workspace.changes(task, view)?;
-    if !changes.operations.is_empty() {
-        return Err(unlanded());
-    }
-    workspace.keep_evidence(task, view, &changes)?;
-    view.unmount()?;
-    if view.layer().generation() != changes.generation {
-        view.ready()?;
-        return Err(Error::new("something still writes in its view"));
-    }
-    workspace.discard(id).map(drop)
+    session.api.tasks().release_view(view)
 }

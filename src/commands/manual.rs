@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
 use clap_markdown::MarkdownOptions;
 use iop_overlay::{Context, Result};
 
-use super::Cli;
 use crate::output;
 use crate::session::{DONE, Exit, Global};
 
@@ -23,15 +21,15 @@ pub struct Manual {
 }
 
 impl Manual {
-    pub fn run(self, global: &Global) -> Result<Exit> {
+    pub fn run(self, global: &Global, cli: clap::Command) -> Result<Exit> {
         if let Some(pages) = self.pages {
             let dir = global.dir()?.join(pages);
             std::fs::create_dir_all(&dir).at("create", &dir)?;
-            clap_mangen::generate_to(Cli::command(), &dir).at("write in", &dir)?;
+            clap_mangen::generate_to(cli, &dir).at("write in", &dir)?;
         } else {
             let options = MarkdownOptions::new().title("Commands".into()).show_footer(false);
             let options = options.show_table_of_contents(false);
-            let page = clap_markdown::help_markdown_custom::<Cli>(&options);
+            let page = clap_markdown::help_markdown_command_custom(&cli, &options);
             output::line("<!-- Made by `cargo run -q -- manual --markdown > docs/cli.md`. -->\n");
             output::line(page.trim_end());
         }

@@ -1,6 +1,8 @@
 //! The command line: a file for each command.
 
+mod arguments;
 mod branch;
+mod change;
 mod completions;
 mod doctor;
 mod gc;
@@ -15,7 +17,7 @@ mod run;
 mod status;
 mod task;
 
-use iop_integrator::spec::Isolation;
+use clap::CommandFactory;
 use iop_overlay::Result;
 
 use crate::session::{Exit, Global};
@@ -32,26 +34,26 @@ pub struct Cli {
     #[command(flatten)]
     global: Global,
     #[command(subcommand)]
-    command: Command,
+    command: TopCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
-    Run(run::Run),
+enum TopCommand {
+    Run(run::RunCommand),
     Status(status::Status),
-    Next(next::Next),
+    Next(next::NextCommand),
     /// Work on one task
     #[command(subcommand)]
-    Task(task::Command),
+    Task(task::TaskCommand),
     Integrate(integrate::Integrate),
-    Branch(branch::Branch),
+    Branch(branch::BranchCommand),
     Init(init::Init),
     Repos(repos::Repos),
     Gc(gc::Gc),
     Doctor(doctor::Doctor),
     /// Claude Code's hooks, which give it views in place of git worktrees
     #[command(subcommand)]
-    Hook(hook::Command),
+    Hook(hook::HookCommand),
     Completions(completions::Completions),
     Manual(manual::Manual),
 }
@@ -60,37 +62,19 @@ impl Cli {
     pub fn run(self) -> Result<Exit> {
         let global = &self.global;
         match self.command {
-            Command::Run(command) => command.run(global),
-            Command::Status(command) => command.run(global),
-            Command::Next(command) => command.run(global),
-            Command::Task(command) => command.run(global),
-            Command::Integrate(command) => command.run(global),
-            Command::Init(command) => command.run(global),
-            Command::Repos(command) => command.run(global),
-            Command::Gc(command) => command.run(global),
-            Command::Branch(command) => command.run(global),
-            Command::Doctor(command) => command.run(global),
-            Command::Hook(command) => command.run(global),
-            Command::Completions(command) => command.run(),
-            Command::Manual(command) => command.run(global),
+            TopCommand::Run(command) => command.run(global),
+            TopCommand::Status(command) => command.run(global),
+            TopCommand::Next(command) => command.run(global),
+            TopCommand::Task(command) => command.run(global),
+            TopCommand::Integrate(command) => command.run(global),
+            TopCommand::Init(command) => command.run(global),
+            TopCommand::Repos(command) => command.run(global),
+            TopCommand::Gc(command) => command.run(global),
+            TopCommand::Branch(command) => command.run(global),
+            TopCommand::Doctor(command) => command.run(global),
+            TopCommand::Hook(command) => command.run(global),
+            TopCommand::Completions(command) => command.run(Self::command()),
+            TopCommand::Manual(command) => command.run(global, Self::command()),
         }
     }
-}
-
-/// A command that takes just a task.
-#[derive(clap::Args)]
-pub struct Id {
-    /// The task's id
-    id: String,
-}
-
-fn isolation_parser() -> impl clap::builder::TypedValueParser<Value = Isolation> {
-    use clap::builder::{PossibleValuesParser, TypedValueParser};
-    PossibleValuesParser::new(["auto", "overlay", "clone", "worktree"])
-        .try_map(|name| serde_json::from_value(name.into()))
-}
-
-/// Refuses a blank command, which would pass without doing anything.
-fn not_blank(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) }
 }

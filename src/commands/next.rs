@@ -2,71 +2,42 @@
 
 use std::time::Duration;
 
-use iop_integrator::next::{Action, Situation};
-use iop_integrator::task::Role;
-use iop_integrator::{Task, Workspace};
 use iop_overlay::Result;
 use serde_json::json;
 
 use crate::output::{self, json, rows};
-use crate::plan;
 use crate::session::{DONE, Exit, Global, Intent};
 
 /// Say the one thing to do next: the role, the command and the role's prompt; or COMPLETE
 #[derive(clap::Args)]
-pub struct Next {
+pub struct NextCommand {
     /// While another iop-agent is at work and there is nothing else to do, wait
     #[arg(long)]
     wait: bool,
 }
 
-impl Next {
+impl NextCommand {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        let workspace = &global.open(Intent::Report)?.workspace;
-        let mut situation = workspace.situation()?;
-        while self.wait && situation.next().is_some_and(|next| next.1.is_wait()) {
+        let session = global.open(Intent::Report)?;
+        let ask = || session.api.reports().next(&session.default_plan());
+        let mut step = ask()?;
+        while self.wait && step.as_ref().is_some_and(|step| step.action.is_wait()) {
             std::thread::sleep(Duration::from_millis(200));
-            situation = workspace.situation()?;
+            step = ask()?;
         }
-        let next = match situation.next() {
-            None => undispatched(workspace, &situation)?.map(|action| (None, action)),
-            next => next,
-        };
-        let (task, action) = next.map_or((None, None), |(task, action)| (task, Some(action)));
-        let (view, prompt) = task
-            .zip(action.as_ref())
-            .map(|it| briefing(workspace, it.0, it.1.role))
-            .unwrap_or_default();
+        let step = step.as_ref();
+        let prompt = step.and_then(|it| it.prompt.as_ref());
         if global.json {
-            let (complete, task) = (action.is_none(), task.map(Task::id));
-            let schema = json::SCHEMA;
-            output::json(
-                &json!({"schema": schema, "complete": complete, "next": action, "task": task, "view": view, "prompt": prompt}),
-            );
+            let task = step.and_then(|it| it.task.as_ref());
+            output::json(&json!({
+                "schema": json::SCHEMA, "complete": step.is_none(), "next": step.map(|it| &it.action),
+                "task": task.map(|it| it.id()), "run": task.map(|it| it.run),
+                "view": step.and_then(|it| it.view.as_deref()).map(json::path), "prompt": prompt,
+            }));
         } else {
-            output::line(action.as_ref().map_or("COMPLETE".into(), rows::next_line));
+            output::line(step.map_or("COMPLETE".into(), |it| rows::next_line(&it.action)));
             prompt.map(|prompt| output::line(format!("\n{}", output::plain(prompt.trim_end()))));
         }
         Ok(DONE)
     }
-}
-
-/// The workspace's plan is not complete while it has tasks that the ledger lacks.
-fn undispatched(workspace: &Workspace, situation: &Situation) -> Result<Option<Action>> {
-    let plan = plan::load(&workspace.root, None, &|id| situation.task(id).is_some())?;
-    let new = plan.tasks.iter().filter(|spec| situation.task(&spec.id).is_none()).count() as u64;
-    let reason = format!("dispatch {} of {}", output::count(new, "task"), plan::FILE_NAME);
-    Ok((new > 0).then(|| Action::new(Role::Integrator, "run", reason)))
-}
-
-/// The view to work in, made ready, and the prompt; for the roles that have them.
-fn briefing(workspace: &Workspace, task: &Task, role: Role) -> (Option<String>, Option<String>) {
-    if !matches!(role, Role::Worker | Role::Reviewer | Role::Resolver) {
-        return (None, None);
-    }
-    let view = workspace.open_view(task.id()).map_err(|error| workspace.notice(error.to_string()));
-    let view = view.ok().map(|(_, view)| json::path(&view.path()));
-    let prompt =
-        workspace.preferences.templates.fill(role, task, view.as_deref().unwrap_or("its view"));
-    (view, prompt)
 }

@@ -1,6 +1,5 @@
 //! `iop-agent repos`
 
-use iop_integrator::Task;
 use iop_overlay::path::{exact, printable};
 use iop_overlay::{RepoPath, Result, git};
 use serde_json::json;
@@ -18,17 +17,19 @@ pub struct Repos {
 impl Repos {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let mut session = global.open(Intent::Report)?;
-        let task = match &self.id {
-            Some(id) => session.workspace.task(id)?,
+        let (spec, scope) = match &self.id {
+            Some(id) => {
+                session.api.reports().task(id).map(|it| (it.spec.clone(), it.scope().clone()))?
+            }
             None => {
-                session.adopt(crate::plan::settings(&session.workspace.root)?);
-                Task::new(session.settings.defaults.clone(), session.pin_options()?)
+                session.adopt(crate::plan::settings(session.api.root())?);
+                (session.settings.defaults.clone(), session.pin_options()?.scope)
             }
         };
-        let (scope, mut rows) = (task.scope(), Vec::new());
+        let mut rows = Vec::new();
         let width = scope.repositories.iter().map(|it| it.id.len()).max().unwrap_or(0);
         for repository in &scope.repositories {
-            let (id, Some(access)) = (&repository.id, task.access(&repository.id)) else {
+            let (id, Some(access)) = (&repository.id, spec.access(&scope, &repository.id)) else {
                 continue;
             };
             let mut path = scope.workspace_path(&RepoPath::new(id, ""))?;
@@ -36,7 +37,7 @@ impl Repos {
                 path = ".".into();
             }
             let head = git::Repository::open(&scope.real(&repository.root))?.head()?;
-            let checks = task.spec.checks.iter().filter(|check| check.depends_on(id));
+            let checks = spec.checks.iter().filter(|check| check.depends_on(id));
             let checks: Vec<_> = checks.map(|check| check.name.as_str()).collect();
             rows.push(json!({"id": id, "path": exact(&path), "access": access, "head": head, "checks": checks}));
             if !global.json {

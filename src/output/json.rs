@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use iop_integrator::next::Situation;
+use iop_integrator::api::Situation;
 use iop_integrator::task::Blocker;
-use iop_integrator::{Task, Workspace};
+use iop_integrator::{Api, Task};
 use iop_overlay::path::{as_bytes, exact};
 use iop_overlay::{Operation, RepoPath};
 use serde_json::{Value, json};
@@ -41,7 +41,8 @@ pub fn facts(task: &Task) -> Value {
     let revision = task.revision();
     json!({
         "id": task.id(),
-        "state": task.state,
+        "run": task.run,
+        "state": task.stage(),
         "since": task.since,
         "ordinal": task.ordinal,
         "after": task.spec.after,
@@ -50,28 +51,28 @@ pub fn facts(task: &Task) -> Value {
         "totals": revision.map(|it| it.totals),
         "left_out": revision.map_or(&Vec::new(), |it| &it.left_out),
         "isolation": task.backing.map_or(json!(task.spec.isolation), |it| json!(it)),
-        "blocker": task.blocker.as_ref().map(blocker),
+        "blocker": task.blocker().map(blocker),
     })
 }
 
-pub fn task(workspace: &Workspace, situation: &Situation, task: &Task) -> Value {
-    let view = workspace.view(task.id()).ok().flatten();
-    let server = view.as_ref().and_then(|view| view.layer().server());
+pub fn task(api: &Api, situation: &Situation, task: &Task) -> Value {
+    let view = api.reports().view(task);
     let mut value = facts(task);
-    value["view"] = json!(view.map(|view| path(&view.path())));
-    value["server_pid"] = json!(server.map(|pid| pid.as_raw_nonzero()));
-    value["held_by"] = json!(situation.holder(task).map(Task::id));
+    value["state"] = json!(situation.stage(task));
+    value["view"] = json!(view.as_ref().map(|view| path(&view.path)));
+    value["server_pid"] = json!(view.and_then(|view| view.server));
+    value["held_by"] = json!(situation.holder(task).map(|it| situation.name(it)));
     value["next"] = json!(situation.action(task));
     value
 }
 
 /// Some tasks, and the one next action of the whole workspace.
-pub fn report(workspace: &Workspace, situation: &Situation, tasks: &[&Task]) -> Value {
+pub fn report(api: &Api, situation: &Situation, tasks: &[&Task]) -> Value {
     json!({
         "schema": SCHEMA,
-        "workspace": path(&workspace.root),
+        "workspace": path(api.root()),
         "paused": situation.paused,
-        "tasks": tasks.iter().map(|it| task(workspace, situation, it)).collect::<Vec<_>>(),
+        "tasks": tasks.iter().map(|it| task(api, situation, it)).collect::<Vec<_>>(),
         "next": situation.next().map(|next| next.1),
     })
 }

@@ -10,17 +10,18 @@ const EVIDENCE: usize = 4000;
 
 pub fn render(cases: &[Case]) -> String {
     let tasks: Vec<_> = cases.iter().map(|case| case.task).collect();
-    let mut text = format!("\n## iop-agent: {}\n\n", rows::tally(&tasks, false));
+    let mut text =
+        format!("\n## iop-agent: {}\n\n", rows::tally(cases.iter().map(|case| case.stage), false));
     text += "| task | state | detail |\n| --- | --- | --- |\n";
     let mut cases: Vec<_> = cases.iter().collect();
     cases.sort_by_key(|case| case.passed);
-    for Case { task, detail, .. } in cases.iter().take(ROWS) {
-        text += &format!("| {} | {} | {} |\n", inline(task.id()), task.state, inline(detail));
+    for Case { task, stage, detail, .. } in cases.iter().take(ROWS) {
+        text += &format!("| {} | {} | {} |\n", inline(task.id()), stage, inline(detail));
     }
     if let more @ 1.. = cases.len().saturating_sub(ROWS) {
         text += &format!("\nand {more} more\n");
     }
-    let blockers = tasks.iter().filter_map(|task| Some((task.id(), task.blocker.as_ref()?)));
+    let blockers = tasks.iter().filter_map(|task| Some((task.id(), task.blocker()?)));
     for (id, blocker) in blockers.filter(|it| !it.1.evidence.trim().is_empty()).take(BLOCKERS) {
         text += &format!("\n### {}\n\n{}", inline(id), block(&blocker.evidence));
     }

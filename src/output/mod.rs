@@ -16,6 +16,7 @@ use iop_overlay::Error;
 /// A task, as a report in a file has it.
 pub struct Case<'a> {
     pub task: &'a iop_integrator::Task,
+    pub stage: iop_integrator::task::Stage,
     /// The end of its row.
     pub detail: String,
     /// It came as far as the command was to take it.

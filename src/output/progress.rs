@@ -11,8 +11,8 @@ use std::time::Duration;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 use iop_integrator::Task;
-use iop_integrator::task::State;
-use iop_integrator::workspace::Event;
+use iop_integrator::api::Update;
+use iop_integrator::task::{Stage, TaskKey};
 use iop_overlay::{Snapshot, pin};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -43,8 +43,8 @@ pub struct Reporter {
 struct Shown {
     show: Show,
     /// Each task's state when it was last shown, and whether its command had started.
-    states: HashMap<String, (State, bool)>,
-    spinners: HashMap<String, ProgressBar>,
+    states: HashMap<TaskKey, (Stage, bool)>,
+    spinners: HashMap<TaskKey, ProgressBar>,
     /// Dropping it ends the pin's bar.
     pinning: Option<Sender<()>>,
     pins: u32,
@@ -69,26 +69,26 @@ impl Reporter {
         self.bars.suspend(|| to_stderr(text));
     }
 
-    pub fn observe(&self, event: Event) {
+    pub fn observe(&self, update: Update) {
         let mut shown = self.shown.lock();
         let events = shown.show == Show::Events;
-        match event {
-            Event::Pinning(progress) if !self.bars.is_hidden() => {
+        match update {
+            Update::Pinning(progress) if !self.bars.is_hidden() => {
                 shown.pinning = Some(self.pin_bar(progress.clone()));
             }
-            Event::Pinning(_) => {}
-            Event::Pinned(snapshot, took) => {
+            Update::Pinning(_) => {}
+            Update::Pinned(snapshot, took) => {
                 (shown.pinning, shown.pins) = (None, shown.pins + 1);
                 snapshot.inspect(|snapshot| self.pinned(snapshot, took, events, shown.pins == 1));
             }
-            Event::Notice(text) if events => {
+            Update::Notice(text) if events => {
                 _ = super::json(&json!({"event": "notice", "text": text}))
             }
-            Event::Notice(text) => {
+            Update::Notice(text) => {
                 self.say(format!("{} {}", style("note:").for_stderr().yellow(), plain(text)))
             }
-            Event::Changed(task) if shown.show != Show::Little => self.changed(task, &mut shown),
-            Event::Changed(_) => {}
+            Update::Changed(task) if shown.show != Show::Little => self.changed(task, &mut shown),
+            Update::Changed(_) => {}
         }
     }
 
@@ -132,40 +132,41 @@ impl Reporter {
     }
 
     fn changed(&self, task: &Task, shown: &mut Shown) {
-        let (id, now) = (task.id(), (task.state, task.started));
-        if shown.states.insert(id.into(), now) == Some(now) {
+        let (id, now) = (&task.key, (task.stage(), task.has_started()));
+        if shown.states.insert(id.clone(), now) == Some(now) {
             return;
         }
         if shown.show == Show::Events {
             let mut event = super::json::facts(task);
-            (event["event"], event["started"]) = ("task".into(), task.started.into());
+            (event["event"], event["started"]) = ("task".into(), task.has_started().into());
             super::json(&event);
             return;
         }
         shown.spinners.remove(id).inspect(ProgressBar::finish_and_clear);
-        let at_work = match task.state {
-            State::Running => task.started,
-            State::Checking => task.spec.selfcheck.is_some(),
-            State::Verifying => true,
+        let at_work = match task.stage() {
+            Stage::Running => task.has_started(),
+            Stage::Checking => task.spec.selfcheck.is_some(),
+            Stage::Verifying => true,
             _ => task.is_automatic(),
         };
         if self.bars.is_hidden()
-            && (at_work || matches!(task.state, State::Landed | State::Blocked))
+            && (at_work || matches!(task.stage(), Stage::Landed | Stage::Blocked))
         {
-            to_stderr(format!("{id}: {}  {}", task.state, rows::outcome(task)).trim_end());
+            to_stderr(format!("{id}: {}  {}", task.stage(), rows::outcome(task)).trim_end());
         } else if at_work {
-            shown.spinners.insert(id.into(), self.spinner(task));
-        } else if task.state == State::Blocked && shown.spinners.len() < LIVE_LINES {
-            let (state, outcome) = (rows::state(task.state).for_stderr(), rows::outcome(task));
+            shown.spinners.insert(id.clone(), self.spinner(task));
+        } else if task.stage() == Stage::Blocked && shown.spinners.len() < LIVE_LINES {
+            let (state, outcome) = (rows::state(task.stage()).for_stderr(), rows::outcome(task));
             let look = ProgressStyle::with_template("  {wide_msg}").expect("valid");
             let line = self.bars.add(ProgressBar::new_spinner().with_style(look));
             line.set_message(format!("{id}  {state} {outcome}"));
-            shown.spinners.insert(id.into(), line);
+            shown.spinners.insert(id.clone(), line);
         }
     }
 
     fn spinner(&self, task: &Task) -> ProgressBar {
-        let log = (task.state != State::Verifying).then(|| self.logs.join(task.id()).join("log"));
+        let log = (task.stage() != Stage::Verifying)
+            .then(|| self.logs.join(task.key.as_str()).join("log"));
         let width =
             usize::from(console::Term::stderr().size().1).saturating_sub(task.id().len() + 24);
         let last_line = move |_: &ProgressState, out: &mut dyn Write| {
@@ -174,7 +175,7 @@ impl Reporter {
         };
         let look = ProgressStyle::with_template("{spinner} {prefix} {elapsed:>4}  {last:.dim}")
             .expect("valid");
-        let prefix = format!("{}  {}", task.id(), rows::state(task.state).for_stderr());
+        let prefix = format!("{}  {}", task.id(), rows::state(task.stage()).for_stderr());
         let spinner = ProgressBar::new_spinner()
             .with_style(look.with_key("last", last_line))
             .with_prefix(prefix);

@@ -4,21 +4,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use console::{StyledObject, style};
-use iop_integrator::next::{Action, Situation};
+use iop_integrator::api::{NextAction, Situation, tail};
 use iop_integrator::patch::Totals;
-use iop_integrator::role::tail;
-use iop_integrator::task::{Resolution, State, now, some_of};
-use iop_integrator::{Task, Workspace};
+use iop_integrator::task::{Stage, TaskState, now, some_of};
+use iop_integrator::{Api, Task};
 
 use super::{count, line, plain};
 
-pub fn state(state: State) -> StyledObject<String> {
+pub fn state(state: Stage) -> StyledObject<String> {
     let text = style(format!("{:9}", state.to_string()));
     match state {
-        State::Landed => text.green(),
-        State::Blocked => text.red(),
-        State::Waiting | State::Discarded => text.dim(),
-        State::Open | State::Reviewing => text.yellow(),
+        Stage::Landed => text.green(),
+        Stage::Blocked | Stage::Absent => text.red(),
+        Stage::Waiting | Stage::Discarded => text.dim(),
+        Stage::Open | Stage::Reviewing => text.yellow(),
         _ => text.cyan(),
     }
 }
@@ -46,76 +45,78 @@ pub fn last_line(log: &Path) -> String {
 /// What there is to say of a task, given only the task.
 pub fn outcome(task: &Task) -> String {
     let size = task.revision().map(|revision| totals(revision.totals)).unwrap_or_default();
-    match (task.state, &task.blocker, &task.resolution) {
-        (_, Some(blocker), _) => plain(&blocker.summary).replace('\n', " "),
-        (State::Landed, ..) if task.newer_edits => format!("{size}; newer edits in its view"),
-        (State::Landed | State::Queued | State::Verifying | State::Reviewing, ..) => size,
-        (State::Discarded, ..) if task.undone => "undone".into(),
-        (State::Discarded, ..) => String::new(),
-        (_, _, Some(Resolution::Due)) => "to be resolved in its turn".into(),
-        (_, _, Some(Resolution::Synced(paths))) if paths.is_empty() => {
-            "synced, with no conflict".into()
+    match (&task.state, &task.synced) {
+        (TaskState::Blocked(blocker), _) => plain(&blocker.summary).replace('\n', " "),
+        _ if task.has_newer_edits() => format!("{size}; newer edits in its view"),
+        _ if task.has_landed() || task.is_queued() || task.stage() == Stage::Reviewing => size,
+        (TaskState::Discarded { undone: true }, _) => "undone".into(),
+        (TaskState::Discarded { .. }, _) => String::new(),
+        (TaskState::AwaitingResolver, _) => "to be resolved in its turn".into(),
+        (_, Some(paths)) if paths.is_empty() => "synced, with no conflict".into(),
+        (_, Some(paths)) => format!("synced; conflict in {}", some_of(paths)),
+        (TaskState::Running { .. }, _) if task.failures > 0 => {
+            format!("attempt {}", task.failures + 1)
         }
-        (_, _, Some(Resolution::Synced(paths))) => {
-            format!("synced; conflict in {}", some_of(paths))
-        }
-        (State::Running, ..) if task.failures > 0 => format!("attempt {}", task.failures + 1),
         _ => String::new(),
     }
 }
 
-pub fn detail(workspace: &Workspace, situation: &Situation, task: &Task) -> String {
+pub fn detail(api: &Api, situation: &Situation, task: &Task) -> String {
+    if situation.is_absent(task) {
+        return "its work was taken out of the workspace".into();
+    }
     let elapsed = humantime::format_duration(Duration::from_secs(now().saturating_sub(task.since)));
-    let awaited: Vec<_> = situation.awaited(task).iter().map(|it| it.id()).collect();
-    let more = match situation.holder(task) {
-        Some(holder) => format!("held by {}", holder.id()),
-        None if !awaited.is_empty() => format!("after {}", some_of(&awaited)),
-        None if situation.claimed.contains(task.id()) => {
-            format!("{elapsed}  {}", last_line(&workspace.log_path(task.id())))
+    let awaited: Vec<_> = situation.awaited(task).map(|it| it.id()).collect();
+    let more = match (situation.holder(task), &task.state) {
+        (Some(holder), _) => format!("held by {}", situation.name(holder)),
+        _ if !awaited.is_empty() => format!("after {}", some_of(&awaited)),
+        _ if situation.claimed.contains(&task.key) => {
+            format!("{elapsed}  {}", last_line(&api.reports().log(task)))
         }
-        None if task.state == State::Verifying && situation.draining => elapsed.to_string(),
-        None if task.state == State::Running && !task.started => "not started".into(),
-        None if task.is_automatic() || task.state == State::Verifying => "interrupted".into(),
-        None if task.state == State::Open
-            && task.ordinal.is_none()
-            && task.resolution.is_none() =>
-        {
+        (_, TaskState::Verifying) if situation.draining => elapsed.to_string(),
+        (_, TaskState::Running { started: false } | TaskState::AwaitingResolver) => {
+            "not started".into()
+        }
+        (_, state) if task.is_automatic() || *state == TaskState::Verifying => "interrupted".into(),
+        (_, TaskState::Open) if task.ordinal.is_none() && task.synced.is_none() => {
             "deferred".into()
         }
-        None => String::new(),
+        _ => String::new(),
     };
     format!("{}  {more}", outcome(task)).trim().into()
 }
 
 /// In queue order, then those without an ordinal.
-pub fn lines(workspace: &Workspace, situation: &Situation, tasks: &[&Task]) -> Vec<String> {
+pub fn lines(api: &Api, situation: &Situation, tasks: &[&Task]) -> Vec<String> {
     let mut tasks = tasks.to_vec();
     tasks.sort_by_key(|task| (task.ordinal.unwrap_or(u64::MAX), task.number));
     let ordinal = |task: &Task| task.ordinal.map_or("-".into(), |it| it.to_string());
     let digits = tasks.iter().map(|task| ordinal(task).len()).max().unwrap_or(0);
-    let width = tasks.iter().map(|task| task.id().len()).max().unwrap_or(0);
+    let width = tasks.iter().map(|task| situation.name(task).len()).max().unwrap_or(0);
     let row = |task: &&Task| {
-        let (place, id, detail) = (ordinal(task), task.id(), detail(workspace, situation, task));
-        format!("  {place:>digits$}  {id:width$}  {} {detail}", state(task.state))
+        let (place, id, detail) =
+            (ordinal(task), situation.name(task), detail(api, situation, task));
+        format!("  {place:>digits$}  {id:width$}  {} {detail}", state(situation.stage(task)))
             .trim_end()
             .to_owned()
     };
     tasks.iter().map(row).collect()
 }
 
-pub fn table(workspace: &Workspace, situation: &Situation, tasks: &[&Task]) {
+pub fn table(api: &Api, situation: &Situation, tasks: &[&Task]) {
     if !tasks.is_empty() {
-        line(lines(workspace, situation, tasks).join("\n"));
+        line(lines(api, situation, tasks).join("\n"));
     }
 }
 
 /// `2 landed, uncommitted; 1 blocked`
-pub fn tally(tasks: &[&Task], just_landed: bool) -> String {
-    use State::*;
+pub fn tally(stages: impl Iterator<Item = Stage> + Clone, just_landed: bool) -> String {
+    use Stage::*;
     let states = [
-        Landed, Verifying, Queued, Reviewing, Checking, Running, Open, Blocked, Waiting, Discarded,
+        Landed, Verifying, Queued, Reviewing, Checking, Running, Open, Blocked, Absent, Waiting,
+        Discarded,
     ];
-    let part = |state: State| match tasks.iter().filter(|task| task.state == state).count() {
+    let part = |state: Stage| match stages.clone().filter(|stage| *stage == state).count() {
         0 => None,
         number if state == Landed && just_landed => Some(format!("{number} landed, uncommitted")),
         number => Some(format!("{number} {state}")),
@@ -135,7 +136,7 @@ pub fn left_out(tasks: &[&Task]) {
 
 /// The end of a blocker's evidence.
 pub fn evidence(task: &Task) {
-    let text = task.blocker.as_ref().map(|blocker| plain(&blocker.evidence)).unwrap_or_default();
+    let text = task.blocker().map(|blocker| plain(&blocker.evidence)).unwrap_or_default();
     let lines: Vec<_> = text.trim_end().lines().collect();
     if lines.len() > 20 {
         line(style(format!("    … `iop-agent task show {}` has the rest", task.id())).dim());
@@ -145,11 +146,11 @@ pub fn evidence(task: &Task) {
     }
 }
 
-pub fn next_line(action: &Action) -> String {
+pub fn next_line(action: &NextAction) -> String {
     let why = style(plain(&format!("({}: {})", action.role, action.reason))).dim();
     format!("{} {}   {why}", style("NEXT:").bold(), action.command)
 }
 
-pub fn next(action: Option<&Action>) {
+pub fn next(action: Option<&NextAction>) {
     action.map(|action| line(next_line(action)));
 }

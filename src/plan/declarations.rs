@@ -89,18 +89,18 @@ impl<'a> Declarations<'a> {
         })
     }
 
-    /// Gives a task its repositories and its checks. It reads whatever those checks name.
+    /// Gives a task its repositories, and returns its checks. It reads whatever those checks name.
     pub fn narrow(
         &self,
         spec: &mut Spec,
         named: &[LocatedText],
         verify: Option<&LocatedText>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Check>> {
         spec.repositories = self.access(named)?;
-        spec.checks =
+        let mut checks =
             self.checks_for(if named.is_empty() { &self.modes } else { &spec.repositories });
         if !named.is_empty() {
-            for id in spec.checks.iter().flat_map(|c| c.repository.iter().chain(&c.reads)) {
+            for id in checks.iter().flat_map(|c| c.repository.iter().chain(&c.reads)) {
                 spec.repositories.entry(id.clone()).or_insert(Access::Read);
             }
         }
@@ -113,12 +113,12 @@ impl<'a> Declarations<'a> {
             (Some(verify), None) => {
                 let check =
                     Check { name: VERIFY.into(), run: verify.text.clone(), ..Check::default() };
-                spec.checks.insert(0, check);
+                checks.insert(0, check);
             }
-            (None, None) => spec.checks.iter_mut().for_each(|c| c.after.retain(|id| id != VERIFY)),
+            (None, None) => checks.iter_mut().for_each(|c| c.after.retain(|id| id != VERIFY)),
             (None, Some(_)) => {}
         }
-        Ok(())
+        Ok(checks)
     }
 
     /// Reads `id`, `id:write` and `id:read`.

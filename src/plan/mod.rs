@@ -23,7 +23,7 @@ use iop_overlay::Result;
 
 pub use id::check_id;
 use limits::PlanBudget;
-pub use settings::{Settings, Templates};
+pub use settings::Settings;
 use source::{PlanFile, read_bounded};
 pub use starter::starter;
 use table::TomlTable;
@@ -48,7 +48,6 @@ pub fn load(workspace: &Path, plan: Option<&Path>, known: &dyn Fn(&str) -> bool)
 }
 
 /// As [`load`], as if the file at `replaced.0` held these bytes, or with `None`, did not exist.
-#[allow(dead_code)]
 pub fn load_as(
     workspace: &Path,
     plan: Option<&Path>,
@@ -63,7 +62,6 @@ pub fn load_as(
 }
 
 /// The files that [`load`] reads if they exist, weakest first.
-#[allow(dead_code)]
 pub fn files(workspace: &Path, plan: Option<&Path>) -> Vec<PathBuf> {
     let own = workspace.join(FILE_NAME);
     let plan = plan.filter(|plan| !is_same_file(plan, &own)).map(Path::to_owned);

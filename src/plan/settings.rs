@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use iop_integrator::api::Templates;
 use iop_integrator::spec::Spec;
 use iop_overlay::scope::Access;
 
@@ -36,12 +37,4 @@ pub struct DeclaredRepository {
     /// Repositories that land before it.
     pub after: Vec<String>,
     pub outside_root: bool,
-}
-
-/// Text that replaces a role's built-in prompt template.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Templates {
-    pub worker: Option<String>,
-    pub reviewer: Option<String>,
-    pub resolver: Option<String>,
 }

@@ -94,11 +94,11 @@ impl<'a> TaskKeys<'a> {
         if spec.prompt.is_some() && (self.agent_wins || spec.run.is_none()) {
             spec.run = self.agent;
         }
-        scope.narrow(&mut spec, &self.repositories, self.verify.as_ref())?;
-        for check in &mut spec.checks {
+        let mut checks = scope.narrow(&mut spec, &self.repositories, self.verify.as_ref())?;
+        for check in &mut checks {
             check.timeout = check.timeout.or(self.verify_timeout);
         }
-        Ok(spec)
+        Ok(Spec { checks: checks.into(), ..spec })
     }
 }
 

@@ -91,7 +91,7 @@ fn a_stash_in_a_view_spares_the_users_edits_and_a_reset_is_a_scope_blocker() {
             .exits(1)
             .says("undoes your uncommitted edits to a");
         assert_eq!(project.read("a"), "user\n");
-        project.iop(&["integrate", "retry", "t2"]).exits(0);
+        project.iop(&["integrate", "retry", "t1"]).exits(0);
         project.iop(&["integrate"]).exits(0);
         assert_eq!(project.read("a"), "a\n");
     }

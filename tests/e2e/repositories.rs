@@ -145,7 +145,7 @@ fn an_edit_in_a_submodule_lands_and_a_moved_pointer_blocks() {
     project.iop(&["run", "-t", "echo > lib/new"]).exits(0);
     assert_eq!(project.sh("git -C lib status --porcelain; rm lib/new"), "?? new\n");
     let ran = project.iop(&["run", "-t", "git -C lib checkout -q HEAD~; git add lib"]);
-    ran.exits(1).says("moves the submodule pointer of lib").says("integrate retry t2");
+    ran.exits(1).says("moves the submodule pointer of lib").says("integrate retry t1");
     assert_eq!(project.read("lib/f"), "2\n");
     project.write("mine", "");
     let ran = project.iop(&["run", "-t", "rm mine; git -C lib checkout -q HEAD~; git add lib"]);

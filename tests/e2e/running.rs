@@ -24,7 +24,7 @@ fn edits_of_one_file_merge_and_land_uncommitted() {
     assert_eq!(project.sh(git), before);
     assert!(project.mounts().is_empty());
     assert_eq!(project.sh("find $ROOT/state/*/layers $ROOT/state/*/views -mindepth 1"), "");
-    project.iop(&["run", "-t", "true"]).exits(0).says("t4");
+    project.iop(&["run", "-t", "true"]).exits(0).says("  4  t1  landed");
 }
 
 #[test]

@@ -5,52 +5,64 @@ use std::io::Write;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
-use iop_overlay::path::quoted;
+use iop_overlay::path::{self, quoted};
 use iop_overlay::{Result, git};
 
 use super::files::{Files, Held};
-use super::pending::Step;
-use super::{Commit, Landing};
+use super::landings::LandedWork;
+use super::pending::CommitStep;
 
 /// The stream's name for its commits. It is reset at the end, so git writes no such ref.
 const SCRATCH: &str = "refs/iop-agent/branch";
 const SUBJECT_CHARS: usize = 72;
 
-struct Stream<'a> {
+#[derive(Debug, serde::Serialize)]
+pub struct BranchCommit {
+    pub id: String,
+    /// `None` for the user's own uncommitted edits.
+    pub task: Option<String>,
+    pub subject: String,
+}
+
+struct FastImport<'a> {
     files: &'a mut Files,
     bytes: Vec<u8>,
     author: BString,
     committer: BString,
     /// What the commits so far have made of HEAD's files.
     tip: HashMap<&'a [u8], Held>,
-    commits: Vec<Commit>,
+    commits: Vec<BranchCommit>,
 }
 
-pub(super) fn write(files: &mut Files, work_tree: &Path, steps: &[Step]) -> Result<Vec<Commit>> {
+pub(super) fn write(
+    files: &mut Files,
+    work_tree: &Path,
+    steps: &[CommitStep],
+) -> Result<Vec<BranchCommit>> {
     let identity = |role: &str| -> Result<BString> {
         let said = git::run(work_tree, &[&"var", &format!("GIT_{role}_IDENT")], b"");
         Ok(said.map_err(|it| it.hint("set git's `user.name` and `user.email`"))?.trim().into())
     };
     let (author, committer) = (identity("AUTHOR")?, identity("COMMITTER")?);
     let (bytes, tip, commits) = Default::default();
-    let mut stream = Stream { files, bytes, author, committer, tip, commits };
+    let mut stream = FastImport { files, bytes, author, committer, tip, commits };
     steps.iter().try_for_each(|step| stream.step(step))?;
     writeln!(stream.bytes, "reset {SCRATCH}\n\ndone")?;
 
     let ids = git::run(work_tree, &[&"fast-import", &"--quiet", &"--done"], &stream.bytes)?;
     let named = stream.commits.into_iter().zip(ids.lines());
-    Ok(named.map(|(commit, id)| Commit { id: id.as_bstr().to_string(), ..commit }).collect())
+    Ok(named.map(|(commit, id)| BranchCommit { id: id.as_bstr().to_string(), ..commit }).collect())
 }
 
-impl<'a> Stream<'a> {
-    fn step(&mut self, step: &'a Step) -> Result<()> {
+impl<'a> FastImport<'a> {
+    fn step(&mut self, step: &'a CommitStep) -> Result<()> {
         let (id, mut edits) = (step.landing.task.id(), Vec::new());
         for (path, change) in &step.changes {
             if self.at_tip(path)? != change.old {
                 edits.push((&path[..], &change.old));
             }
             // The user may have put a directory in a file's place.
-            for dir in path.find_iter("/").map(|end| &path[..end]) {
+            for dir in path::ancestors(path).filter(|dir| !dir.is_empty()) {
                 let is_own = || step.changes.contains_key(&BString::from(dir));
                 if self.at_tip(dir)?.is_some() && !is_own() {
                     edits.push((dir, &None));
@@ -104,7 +116,7 @@ impl<'a> Stream<'a> {
         }
         writeln!(out, "\nget-mark :{mark}")?;
         let subject = message.lines().next().unwrap_or_default().into();
-        self.commits.push(Commit { id: String::new(), task: task.map(Into::into), subject });
+        self.commits.push(BranchCommit { id: String::new(), task: task.map(Into::into), subject });
         Ok(())
     }
 }
@@ -116,9 +128,9 @@ fn data(out: &mut Vec<u8>, content: &[u8]) {
 }
 
 /// The task's id and its prompt or command: in the subject if it fits, and otherwise below too.
-fn message(Landing { landed, task, .. }: &Landing) -> String {
+fn message(LandedWork { landed, task, .. }: &LandedWork) -> String {
     let (id, spec) = (task.id(), &task.spec);
-    let asked = spec.prompt.as_deref().or(spec.run.as_deref()).unwrap_or("work done in its view");
+    let asked = spec.work().unwrap_or("work done in its view");
     let asked = asked.trim().replace('\0', "");
     let whole = format!("{}{id}: {asked}", if landed.undo { "Undo " } else { "" });
     let first = whole.lines().next().unwrap_or_default();

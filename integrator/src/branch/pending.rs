@@ -9,21 +9,21 @@ use gix::ObjectId;
 use iop_overlay::{Contents, Operation, Result, Version};
 
 use super::files::{Files, Held};
-use super::{Landing, Part};
+use super::landings::{LandedWork, RepositoryPart};
 
 /// One landing's commit.
-pub(super) struct Step<'a> {
-    pub landing: &'a Landing,
-    pub changes: BTreeMap<&'a BString, Change>,
+pub(super) struct CommitStep<'a> {
+    pub landing: &'a LandedWork,
+    pub changes: BTreeMap<&'a BString, FileChange>,
 }
 
-pub struct Change {
+pub struct FileChange {
     pub old: Held,
     pub new: Held,
 }
 
-enum Verdict {
-    Lacks(Box<Change>),
+enum InHead {
+    Lacks(Box<FileChange>),
     Has,
     /// Later commits changed the same lines.
     Overtaken,
@@ -32,8 +32,8 @@ enum Verdict {
 /// The steps in landing order, and the paths on which HEAD has overtaken a landing.
 pub(super) fn steps<'a>(
     files: &mut Files,
-    parts: &'a [Part],
-) -> Result<(Vec<Step<'a>>, Vec<&'a BString>)> {
+    parts: &'a [RepositoryPart],
+) -> Result<(Vec<CommitStep<'a>>, Vec<&'a BString>)> {
     let (mut steps, mut overtaken) = (Vec::new(), Vec::new());
     // A HEAD that has one landing on a path has all earlier ones.
     let mut settled = HashSet::new();
@@ -45,12 +45,12 @@ pub(super) fn steps<'a>(
             }
             let change = convert(files, part.landing, path, operation)?;
             match judge(files, then, path, change)? {
-                Verdict::Lacks(change) => _ = changes.insert(path, *change),
-                Verdict::Has => _ = settled.insert(path),
-                Verdict::Overtaken => overtaken.extend(settled.insert(path).then_some(path)),
+                InHead::Lacks(change) => _ = changes.insert(path, *change),
+                InHead::Has => _ = settled.insert(path),
+                InHead::Overtaken => overtaken.extend(settled.insert(path).then_some(path)),
             }
         }
-        steps.push(Step { landing: part.landing, changes });
+        steps.push(CommitStep { landing: part.landing, changes });
     }
     steps.reverse();
     for undo in 0..steps.len() {
@@ -65,9 +65,17 @@ pub(super) fn steps<'a>(
     Ok((steps, overtaken))
 }
 
-fn convert(files: &mut Files, landing: &Landing, path: &[u8], of: &Operation) -> Result<Change> {
+fn convert(
+    files: &mut Files,
+    landing: &LandedWork,
+    path: &[u8],
+    of: &Operation,
+) -> Result<FileChange> {
     let mut add = |it: Version| files.add(path, it.kind, landing.change_set.content(it.hash)?);
-    Ok(Change { old: of.old.map(&mut add).transpose()?, new: of.new.map(&mut add).transpose()? })
+    Ok(FileChange {
+        old: of.old.map(&mut add).transpose()?,
+        new: of.new.map(&mut add).transpose()?,
+    })
 }
 
 /// `then` is the commit that HEAD was at when the change landed.
@@ -75,29 +83,29 @@ fn judge(
     files: &mut Files,
     then: Option<ObjectId>,
     path: &[u8],
-    change: Change,
-) -> Result<Verdict> {
+    change: FileChange,
+) -> Result<InHead> {
     if then == files.head {
-        return Ok(Verdict::Lacks(change.into()));
+        return Ok(InHead::Lacks(change.into()));
     }
     let now = files.in_commit(files.head, path)?;
     // Where nothing is uncommitted, the change was committed, or else dropped on purpose.
     if now == change.new || now == files.on_disk(path)? {
-        return Ok(Verdict::Has);
+        return Ok(InHead::Has);
     } else if now == change.old {
-        return Ok(Verdict::Lacks(change.into()));
+        return Ok(InHead::Lacks(change.into()));
     }
     // Commits have changed the path since, with the landing or around it, as a pull does.
     let is_pruned = then.is_some_and(|id| !files.git.has_object(id));
     let before = if is_pruned { change.old.clone() } else { files.in_commit(then, path)? };
     Ok(match change.carried(files, &before, &now)? {
-        Some(change) if change.new == now || change.new == change.old => Verdict::Has,
-        Some(change) => Verdict::Lacks(change.into()),
-        None => Verdict::Overtaken,
+        Some(change) if change.new == now || change.new == change.old => InHead::Has,
+        Some(change) => InHead::Lacks(change.into()),
+        None => InHead::Overtaken,
     })
 }
 
-impl Change {
+impl FileChange {
     /// The same change, on a file that went from `from` to `to`. `None` if they conflict.
     fn carried(&self, files: &Files, from: &Held, to: &Held) -> Result<Option<Self>> {
         let both = files.carry(&self.old, from, to)?.zip(files.carry(&self.new, from, to)?);
@@ -107,9 +115,9 @@ impl Change {
 
 /// Empties the last step, which is an undo, and the landing that it took back, and takes that
 /// landing's lines out of the steps between. Both stay if those steps cannot do without them.
-fn cancel(files: &Files, steps: &mut [Step]) -> Result<()> {
+fn cancel(files: &Files, steps: &mut [CommitStep]) -> Result<()> {
     let (undo, earlier) = steps.split_last_mut().expect("it ends in the undo");
-    let is_same_task = |it: &Step| it.landing.landed.task == undo.landing.landed.task;
+    let is_same_task = |it: &CommitStep| it.landing.landed.task == undo.landing.landed.task;
     let Some(first) = earlier.iter().rposition(is_same_task) else { return Ok(()) };
     let (undone, between) = earlier[first..].split_first_mut().expect("it was just found");
     if !undone.changes.keys().eq(undo.changes.keys()) {
@@ -118,7 +126,7 @@ fn cancel(files: &Files, steps: &mut [Step]) -> Result<()> {
     let mut without = Vec::new();
     for (index, step) in between.iter().enumerate() {
         for (path, change) in &step.changes {
-            let Some(Change { old, new }) = undone.changes.get(path) else { continue };
+            let Some(FileChange { old, new }) = undone.changes.get(path) else { continue };
             let Some(change) = change.carried(files, new, old)? else { return Ok(()) };
             without.push((index, *path, change));
         }

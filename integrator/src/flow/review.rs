@@ -1,116 +1,88 @@
 //! Review, by a command or by hand. An approval is for one change set's hash.
 
-use iop_overlay::{Error, Hash, Result, Snapshot, View};
+use iop_overlay::{Error, Result, Snapshot, View};
 
+use super::changes::ViewChanges;
 use crate::ledger::Survive;
 use crate::patch::Patch;
+use crate::resources::Resources;
+use crate::role::RoleCommand;
 use crate::spec::Review;
-use crate::task::{Approval, Blocker, BlockerKind, Role, State, Task};
-use crate::workspace::Workspace;
+use crate::task::{Approval, Blocker, BlockerKind, Role, Task, TaskEvent, TaskKey, TaskState};
+use crate::views;
+use crate::workspace_lock::WorkspaceLock;
 
-impl Workspace {
-    pub(super) fn review(&self, task: Task, view: &View, snapshot: &Snapshot) -> Result<Task> {
-        let (Some(Review::Command(script)), Some(revision)) = (&task.spec.review, task.revision())
-        else {
-            return Ok(task);
-        };
-        let change_set = self.change_set(revision.change_set)?;
-        let patch = Patch::new(task.scope(), &change_set.operations, &change_set).bytes()?;
-        let mut job = self.job(&task, Role::Reviewer, view, snapshot)?;
-        job.variables.push(("IOP_DIFF_FILE", self.hand_over(&task, "diff", &patch)?.into()));
-        job.variables.push(("IOP_CHANGE_SET", change_set.hash.to_string().into()));
-        job.prompt =
-            self.preferences.templates.fill(job.role, &task, &view.path().display().to_string());
-        let ran = job.run(self, script)?;
-        let failure = match ran.failure(BlockerKind::Review, "review") {
-            None => self.voided(&task)?,
-            failure => failure,
-        };
-        self.conclude(&task, &ran, |task| match failure {
-            Some(blocker) => task.fail(blocker),
-            None => {
-                let by = format!("`{}`", script.trim().lines().next().unwrap_or_default());
-                task.approval = Some(Approval { change_set: change_set.hash, by, reason: None });
-                task.queue();
-            }
-        })
-    }
-
-    /// The blocker of a reviewed task whose view no longer holds the source that was reviewed.
-    pub(crate) fn voided(&self, task: &Task) -> Result<Option<Blocker>> {
-        let (Some(_), Some(revision), Some(view)) =
-            (&task.spec.review, task.revision(), self.view(task.id())?)
-        else {
-            return Ok(None);
-        };
-        if revision.generation.is_some() && view.layer().generation() == revision.generation {
-            return Ok(None);
-        }
-        if self.changes(task, &self.ready_view(task)?)?.hash() == revision.change_set {
-            return Ok(None);
-        }
-        let summary = "its source was edited after it went to review, which voids an approval";
-        Ok(Some(Blocker::new(BlockerKind::Review, summary)))
-    }
-
-    /// `seen` is the start of the hash that the reviewer read, if they give it.
-    pub fn approve(
-        &self,
-        id: &str,
-        by: &str,
-        reason: Option<String>,
-        seen: Option<&str>,
-    ) -> Result<Task> {
-        let _claim = self.require_claim(id)?;
-        let task = self.task(id)?;
-        let change_set = reviewable(&task)?;
-        if seen.is_some_and(|seen| !change_set.to_string().starts_with(seen)) {
-            return Err(Error::new(format!("{id} is now at change set {}", change_set.short()))
-                .hint(format!("review that one: `iop-agent task diff {id}`")));
-        }
-        if let Some(blocker) = self.voided(&task)? {
-            let error = Error::new(format!("cannot approve {id}: {}", blocker.summary))
-                .hint(format!("run `iop-agent task submit {id}`, and review the new revision"));
-            // Stored, or the next action would stay an approval that cannot be given.
-            if task.state == State::Reviewing {
-                self.update(id, Survive::Crash, |task, _| {
-                    task.block(blocker);
-                    Ok(())
-                })?;
-            }
-            return Err(error);
-        }
-        self.update(id, Survive::PowerCut, |task, rows| {
-            task.approval = Some(Approval { change_set, by: by.into(), reason });
-            if !task.is_in_line() {
-                task.ordinal = Some(rows.take_ordinal()?);
-            }
-            task.queue();
-            Ok(())
-        })
-    }
-
-    pub fn reject(&self, id: &str, by: &str, reason: &str) -> Result<Task> {
-        let (_claim, _locked) = (self.require_claim(id)?, self.lock()?);
-        self.update(id, Survive::PowerCut, |task, _| {
-            if !task.state.is_queued() {
-                reviewable(task)?;
-            }
-            let (first, rest) = reason.trim().split_once('\n').unwrap_or((reason.trim(), ""));
-            let blocker = Blocker::new(BlockerKind::Review, format!("rejected by {by}: {first}"));
-            task.approval = None;
-            task.fail(Blocker { evidence: rest.into(), ..blocker });
-            Ok(())
-        })
-    }
+pub fn by_command(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> Result<Task> {
+    let (Some(Review::Command(script)), Some(revision)) = (&task.spec.review, task.revision())
+    else {
+        return Ok(task.clone());
+    };
+    let change_set = res.storage.change_set(revision.change_set)?;
+    let patch = Patch::new(task.scope(), &change_set.operations, &change_set).bytes()?;
+    let mut command = RoleCommand::new(res, task, Role::Reviewer, view, snapshot)?;
+    command.variables.push(("IOP_DIFF_FILE", command.hand_over("diff", &patch)?.into()));
+    command.variables.push(("IOP_CHANGE_SET", change_set.hash.to_string().into()));
+    let templates = &res.rulebook.preferences.templates;
+    command.prompt = templates.fill(command.role, task, &view.path().display().to_string());
+    let result = command.run(script)?;
+    let failure = match result.failure(BlockerKind::Review, "review") {
+        None => voided(res, task)?,
+        failure => failure,
+    };
+    let by = format!("`{}`", script.trim().lines().next().unwrap_or_default());
+    let approval = Approval { change_set: change_set.hash, by, reason: None };
+    command.conclude(&result, failure.map_or(TaskEvent::Approved(approval), TaskEvent::Failed))
 }
 
-/// The change set that waits for a verdict. A person may also overrule a rejection.
-fn reviewable(task: &Task) -> Result<Hash> {
-    let rejected = task.blocker.as_ref().is_some_and(|it| it.kind == BlockerKind::Review);
-    match task.revision() {
-        Some(revision) if task.state == State::Reviewing || rejected => Ok(revision.change_set),
-        _ => Err(Error::usage(format!("{} is not up for review: it is {}", task.id(), task.state))
-            .hint("`iop-agent next` says what it needs")),
+/// The blocker of a reviewed task whose view no longer holds the source that was reviewed.
+pub fn voided(res: &Resources, task: &Task) -> Result<Option<Blocker>> {
+    let (Some(_), Some(revision)) = (&task.spec.review, task.revision()) else { return Ok(None) };
+    let Some(view) = views::find(&res.storage, &task.key)? else { return Ok(None) };
+    if revision.generation.is_some() && view.layer().generation() == revision.generation {
+        return Ok(None);
     }
+    let view = views::enter(res, &task.key)?;
+    if ViewChanges::read(&res.storage, task, &view)?.hash() == revision.change_set {
+        return Ok(None);
+    }
+    let summary = "its source was edited after it went to review, which voids an approval";
+    Ok(Some(Blocker::new(BlockerKind::Review, summary)))
+}
+
+/// `seen` is the start of the hash that the reviewer read, if they give it. A person may also
+/// overrule a rejection.
+pub fn approve(
+    res: &Resources,
+    key: &TaskKey,
+    by: &str,
+    reason: Option<String>,
+    seen: Option<&str>,
+) -> Result<Task> {
+    let _claim = res.storage.require_claim(key)?;
+    let task = res.ledger.task(key)?;
+    let change_set = task.revision().map(|it| it.change_set).unwrap_or_default();
+    let event = TaskEvent::Approved(Approval { change_set, by: by.into(), reason });
+    task.permits(&event)?;
+    if seen.is_some_and(|seen| !change_set.to_string().starts_with(seen)) {
+        return Err(Error::new(format!("{key} is now at change set {}", change_set.short()))
+            .hint(format!("review that one: `iop-agent task diff {key}`")));
+    }
+    if let Some(blocker) = voided(res, &task)? {
+        let error = Error::new(format!("cannot approve {key}: {}", blocker.summary))
+            .hint(format!("run `iop-agent task submit {key}`, and review the new revision"));
+        // Stored, or the next action would stay an approval that cannot be given.
+        if task.state == TaskState::Reviewing {
+            res.ledger.append(key, Survive::Crash, TaskEvent::Blocked(blocker))?;
+        }
+        return Err(error);
+    }
+    res.ledger.append(key, Survive::PowerCut, event)
+}
+
+pub fn reject(res: &Resources, key: &TaskKey, by: &str, reason: &str) -> Result<Task> {
+    let (_claim, _locked) = (res.storage.require_claim(key)?, WorkspaceLock::take(res)?);
+    let (first, rest) = reason.trim().split_once('\n').unwrap_or((reason.trim(), ""));
+    let blocker = Blocker::new(BlockerKind::Review, format!("rejected by {by}: {first}"));
+    let event = TaskEvent::Rejected(Blocker { evidence: rest.into(), ..blocker });
+    res.ledger.append(key, Survive::PowerCut, event)
 }

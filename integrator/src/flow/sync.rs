@@ -5,90 +5,72 @@ use std::collections::BTreeSet;
 use iop_overlay::view::Backing;
 use iop_overlay::{Error, Operation, Result, Snapshot, View, view};
 
-use super::views::pin_of;
-use crate::history::{History, Sides};
+use super::changes::ViewChanges;
+use super::gate::keep_evidence;
+use crate::history::{History, MergeInputs};
 use crate::ledger::Survive;
+use crate::resources::Resources;
 use crate::spec::{Isolation, Spec};
-use crate::task::{Blocker, Resolution, State, Task, some_of};
-use crate::workspace::Workspace;
+use crate::task::{Blocker, Task, TaskEvent, TaskKey, some_of};
+use crate::views::{self, pin_of};
+use crate::workspace_lock::WorkspaceLock;
 
-/// Before a task's id, the name of the view that a sync is building.
+/// Before a task's key, the name of the view that a sync is building.
 pub const SYNCING: &str = ".sync-";
 
-impl Workspace {
-    /// Afterwards the task is open and out of the queue, until it is submitted.
-    pub fn sync(&self, id: &str) -> Result<Task> {
-        let _claim = self.require_claim(id)?;
-        let task = self.task(id)?;
-        if task.state == State::Running && task.resolution.is_none() && !task.started {
-            return Err(Error::usage(format!("{id} has not run yet")).hint("run `iop-agent run`"));
-        }
-        self.sync_view(&task, |task| {
-            task.enter(State::Open);
-            task.ordinal = None;
-        })?;
-        self.open_view(id).map(|(task, _)| task)
-    }
+/// The new view is built beside the old one, and takes its place in one rename. So after an error
+/// the view is as it was. The caller holds the task's claim.
+///
+/// `by_hand`: afterwards the task is open and out of the queue, until it is submitted.
+pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
+    let (storage, _span) = (&res.storage, tracing::debug_span!("sync").entered());
+    // An imported task has no view yet.
+    drop(views::enter(res, key)?);
+    // Held throughout, so that this task does not land meanwhile.
+    let locked = WorkspaceLock::take(res)?;
+    let task = res.ledger.task(key)?;
+    let owned = views::own(storage, key, views::PATIENT)?;
+    let mut owned = owned.ok_or_else(|| task.refusal("has no view"))?;
+    let view = &mut owned.view;
+    view.ready()?;
+    let changes = ViewChanges::read(storage, &task, view)?;
+    keep_evidence(storage, key, view, &changes)?;
+    let (pin, present) = locked.pin(&task.options)?;
+    let history = History::between(&res.ledger, storage, pin_of(view), pin)?;
+    let inputs = MergeInputs::new(&history, &changes.operations, &changes);
+    let merged = inputs.on(changes.inherited.as_ref()).merge(key.id())?;
+    refuse_ignored(key.id(), &present, changes.operations.iter().chain(&merged.operations))?;
 
-    /// The new view is built beside the old one, and takes its place in one rename. So after an
-    /// error the view is as it was.
-    pub(super) fn sync_view(&self, task: &Task, then: impl FnOnce(&mut Task)) -> Result<Task> {
-        let (id, mut view) = (task.id(), self.ready_view(task)?);
-        // Held throughout, so that this task does not land meanwhile.
-        let locked = self.lock()?;
-        let task = self.task(id)?;
-        let changes = self.changes(&task, &view)?;
-        self.keep_evidence(&task, &view, &changes)?;
-        let (pin, present) = locked.pin(&task.options)?;
-        let history = History::between(self, pin_of(&view), pin)?;
-        let merged = Sides::new(&history, &changes.operations, &changes)
-            .on(changes.prior.as_ref())
-            .merge(id)?;
-        refuse_ignored(id, &present, changes.operations.iter().chain(&merged.operations))?;
-
-        let name = format!("{SYNCING}{id}");
-        View::open(&self.state, &name)?.map(|left| left.remove()).transpose()?;
-        let isolation = match view.record.backing {
-            Backing::Overlay => Isolation::Overlay,
-            Backing::Clone => Isolation::Clone,
-            Backing::Worktree => Isolation::Worktree,
-        };
-        let mut synced =
-            self.make_view(&name, &Spec { isolation, ..task.spec.clone() }, pin, &present)?;
-        let swapped = (|| {
-            synced.carry(&present, &view, &changes.snapshot, &changes.frozen)?;
-            synced.apply(&present, &merged.operations, &merged)?;
-            view::keep_as_source(&synced, &present, &merged.operations)?;
-            synced.sync_to_disk()?;
-            view.unmount()?;
-            let unchanged =
-                changes.generation.is_some() && view.layer().generation() == changes.generation;
-            if !unchanged && self.changes(&task, &self.ready_view(&task)?)?.hash() != changes.hash()
-            {
-                return Err(Error::new(format!("the view of {id} changed during the sync"))
+    let name = format!("{SYNCING}{}", key.as_str());
+    View::open(&storage.state, &name)?.as_ref().map(views::remove).transpose()?;
+    let isolation = match view.record.backing {
+        Backing::Overlay => Isolation::Overlay,
+        Backing::Clone => Isolation::Clone,
+        Backing::Worktree => Isolation::Worktree,
+    };
+    let mut synced =
+        views::make(res, &name, &Spec { isolation, ..task.spec.clone() }, pin, &present)?;
+    let swapped = (|| {
+        synced.carry(&present, view, &changes.snapshot, &changes.frozen)?;
+        synced.apply(&present, &merged.operations, &merged)?;
+        view::keep_as_source(&synced, &present, &merged.operations)?;
+        synced.sync_to_disk()?;
+        view.unmount()?;
+        if changes.generation.is_none() || view.layer().generation() != changes.generation {
+            view.ready()?;
+            if ViewChanges::read(storage, &task, view)?.hash() != changes.hash() {
+                return Err(Error::new(format!("the view of {key} changed during the sync"))
                     .hint("stop what writes to it, then sync again"));
             }
-            // Before the swap, so that no crash can leave markers that nothing looks for.
-            let conflicts = Blocker::conflict(&merged.conflicts, Vec::new()).paths;
-            self.update(id, Survive::PowerCut, |task, _| {
-                let unsettled = match task.resolution.take() {
-                    Some(Resolution::Synced(paths)) => paths,
-                    _ => Vec::new(),
-                };
-                let unsettled = unsettled.into_iter().filter(|it| !conflicts.contains(it));
-                task.resolution =
-                    Some(Resolution::Synced(unsettled.chain(conflicts.clone()).collect()));
-                task.set_up.clear();
-                (task.approval, task.newer_edits) = (None, false);
-                then(task);
-                Ok(())
-            })?;
-            view.exchange(&mut synced)
-        })();
-        let (removed, mounted) = (synced.remove(), view.ready());
-        swapped.and(removed).and(mounted)?;
-        self.task(id)
-    }
+        }
+        // Before the swap, so that no crash can leave markers that nothing looks for.
+        let conflicts = Blocker::conflict(&merged.conflicts, Vec::new()).paths;
+        res.ledger.append(key, Survive::PowerCut, TaskEvent::Synced { conflicts, by_hand })?;
+        view.exchange(&mut synced)
+    })();
+    let (removed, mounted) = (views::remove(&synced), view.ready());
+    swapped.and(removed).and(mounted)?;
+    res.ledger.task(key)
 }
 
 /// A file that is ignored at a pin never lands from a view of it, so a sync would drop such work.

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use iop_overlay::{Hash, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Rows;
+use super::rows::Rows;
+use crate::task::TaskKey;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -33,8 +34,8 @@ impl Receipt {
 
 impl Rows<'_> {
     /// `key` stands for the command and all that it depends on.
-    pub fn add_receipt(&self, key: Hash, task: &str, receipt: &Receipt) -> Result<()> {
-        let row = [&key.to_string(), task, &serde_json::to_string(receipt)?];
+    pub fn add_receipt(&self, key: Hash, task: &TaskKey, receipt: &Receipt) -> Result<()> {
+        let row = [&key.to_string(), task.as_str(), &serde_json::to_string(receipt)?];
         self.execute("INSERT INTO receipts (key, task, json) VALUES (?, ?, ?)", row).map(drop)
     }
 
@@ -44,11 +45,11 @@ impl Rows<'_> {
         Ok(self.all(sql, [key.to_string()])?.pop().filter(Receipt::passed))
     }
 
-    pub fn receipts_of(&self, task: &str) -> Result<Vec<Receipt>> {
-        self.all("SELECT json FROM receipts WHERE task = ? ORDER BY number", [task])
+    pub fn receipts_of(&self, task: &TaskKey) -> Result<Vec<Receipt>> {
+        self.all("SELECT json FROM receipts WHERE task = ? ORDER BY number", [task.as_str()])
     }
 
-    pub fn forget_receipts(&self, task: &str) -> Result<()> {
-        self.execute("DELETE FROM receipts WHERE task = ?", [task]).map(drop)
+    pub fn forget_receipts(&self, task: &TaskKey) -> Result<()> {
+        self.execute("DELETE FROM receipts WHERE task = ?", [task.as_str()]).map(drop)
     }
 }

@@ -1,29 +1,64 @@
-//! Tasks and the queue.
+//! Tasks, their events, and the queue.
 
-use iop_overlay::{Error, Result};
+use iop_overlay::{Error, Fault, Result, pin};
 use rusqlite::params;
 
-use super::Rows;
-use crate::task::{State, Task};
+use super::rows::Rows;
+use super::runs::LastRun;
+use crate::spec::{Overrides, Spec};
+use crate::task::{Moment, NewTask, Task, TaskEvent, TaskKey, TaskState, TimelineEntry, now};
+
+fn no_task(name: &str) -> Error {
+    Error::of(Fault::NotFound, format!("there is no task {name:?}"))
+        .hint("`iop-agent status --all` lists the tasks")
+}
 
 impl Rows<'_> {
-    pub fn find(&self, id: &str) -> Result<Option<Task>> {
-        Ok(self.all("SELECT json FROM tasks WHERE id = ?", [id])?.pop())
+    pub fn find(&self, key: &TaskKey) -> Result<Option<Task>> {
+        Ok(self.all("SELECT json FROM tasks WHERE key = ?", [key.as_str()])?.pop())
     }
 
-    pub fn has(&self, id: &str) -> Result<bool> {
-        Ok(self.number("SELECT number FROM tasks WHERE id = ?", [id])?.is_some())
+    pub fn task(&self, key: &TaskKey) -> Result<Task> {
+        self.find(key)?.ok_or_else(|| no_task(key.id()))
     }
 
-    pub fn delete(&self, id: &str) -> Result<()> {
-        self.execute("DELETE FROM tasks WHERE id = ?", [id]).map(drop)
+    pub fn in_run(&self, run: u64, id: &str) -> Result<Option<Task>> {
+        let sql = "SELECT json FROM tasks WHERE run = ? AND id = ?";
+        Ok(self.all(sql, params![run as i64, id])?.pop())
     }
 
-    pub fn task(&self, id: &str) -> Result<Task> {
-        self.find(id)?.ok_or_else(|| {
-            Error::usage(format!("there is no task {id:?}"))
-                .hint("`iop-agent status` lists the tasks")
-        })
+    /// The tasks of all runs that have this id: the unfinished first, then the newest first.
+    pub fn namesakes(&self, id: &str) -> Result<Vec<Task>> {
+        self.all("SELECT json FROM tasks WHERE id = ? ORDER BY finished, number DESC", [id])
+    }
+
+    /// `RUN/ID` names any task. An id alone means its unfinished task, or else its newest.
+    pub fn named(&self, name: &str) -> Result<Task> {
+        if let Some((run, id)) = name.split_once('/') {
+            let task = run.parse().ok().map(|run| self.in_run(run, id)).transpose()?;
+            return task.flatten().ok_or_else(|| no_task(name));
+        }
+        let tasks = self.namesakes(name)?;
+        let unfinished = tasks.iter().rev().filter(|it| !it.is_finished());
+        match &unfinished.map(|it| it.full_name()).collect::<Vec<_>>()[..] {
+            [] | [_] => tasks.into_iter().next().ok_or_else(|| no_task(name)),
+            names => {
+                Err(Error::of(Fault::Ambiguous, format!("{name} is unfinished in several runs"))
+                    .hint(format!("say which: {}", names.join(" or "))))
+            }
+        }
+    }
+
+    /// What an id in `after` means: the run's own task, or else an earlier run's.
+    pub fn predecessor(&self, run: u64, id: &str) -> Result<TaskKey> {
+        Ok(self.in_run(run, id)?.map_or_else(|| self.named(id), Ok)?.key.clone())
+    }
+
+    /// The tasks that [`Self::named`] does not give for their id alone.
+    pub fn shadowed(&self) -> Result<Vec<TaskKey>> {
+        let sql = "SELECT json_quote(key) FROM tasks AS it WHERE EXISTS (SELECT 1 FROM tasks
+            WHERE id = it.id AND number != it.number AND (NOT finished OR it.finished AND number > it.number))";
+        self.all(sql, [])
     }
 
     /// In the order that they were added.
@@ -31,10 +66,29 @@ impl Rows<'_> {
         self.all("SELECT json FROM tasks ORDER BY number", [])
     }
 
+    pub fn tasks_of(&self, run: u64) -> Result<Vec<Task>> {
+        self.all("SELECT json FROM tasks WHERE run = ? ORDER BY number", [run as i64])
+    }
+
     pub fn unfinished(&self) -> Result<Vec<Task>> {
-        let sql =
-            "SELECT json FROM tasks WHERE state NOT IN ('landed', 'discarded') ORDER BY number";
-        self.all(sql, [])
+        self.all("SELECT json FROM tasks WHERE finished = 0 ORDER BY number", [])
+    }
+
+    /// Counts the events of all tasks, so it grows with every change to one.
+    pub fn version(&self) -> Result<u64> {
+        Ok(self.number("SELECT seq FROM sqlite_sequence WHERE name = 'events'", [])?.unwrap_or(0))
+    }
+
+    pub fn changed_since(&self, version: u64) -> Result<Vec<Task>> {
+        self.all("SELECT json FROM tasks WHERE version > ?", [version as i64])
+    }
+
+    /// The tasks that are unfinished or hold newer edits, belong to the last run, or have changed
+    /// since that began.
+    pub fn current(&self, last: LastRun) -> Result<Vec<Task>> {
+        let sql = "SELECT json FROM tasks
+            WHERE finished = 0 OR finished = 1 AND state = 'edited' OR run = ? OR version > ?";
+        self.all(sql, [last.number as i64, last.version as i64])
     }
 
     /// The tasks in line behind an ordinal, in order.
@@ -49,61 +103,122 @@ impl Rows<'_> {
     }
 
     /// The waiting tasks that `predecessor` has not landed for yet.
-    pub fn dependents(&self, predecessor: &str) -> Result<Vec<Task>> {
-        let sql = "SELECT json FROM awaited JOIN tasks ON id = task WHERE predecessor = ? ORDER BY number";
-        self.all(sql, [predecessor])
+    pub fn dependents(&self, predecessor: &TaskKey) -> Result<Vec<Task>> {
+        let sql = "SELECT json FROM awaited JOIN tasks ON key = task WHERE predecessor = ?
+            ORDER BY number";
+        self.all(sql, [predecessor.as_str()])
+    }
+
+    pub fn predecessors(&self, task: &Task) -> Result<Vec<Task>> {
+        task.predecessors.iter().map(|key| self.task(key)).collect()
     }
 
     pub fn unlanded_predecessors(&self, task: &Task) -> Result<Vec<Task>> {
-        let mut all = task.spec.after.iter().map(|id| self.task(id)).collect::<Result<Vec<_>>>()?;
-        all.retain(|it| it.state != State::Landed);
-        Ok(all)
+        Ok(self.predecessors(task)?.into_iter().filter(|it| !it.has_landed()).collect())
     }
 
     /// Whether a task was made on predecessors' work that has not landed, as a shard's can be.
     pub fn is_early(&self, task: &Task) -> Result<bool> {
-        let sql = "SELECT number FROM tasks WHERE id = ? AND state = 'landed'";
-        for id in task.spec.after.iter().filter(|_| task.prior.is_some()) {
-            if self.number(sql, [id])?.is_none() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(task.inherited.is_some() && !self.unlanded_predecessors(task)?.is_empty())
     }
 
-    /// The waiting tasks that wait for nothing any more, in plan order.
+    /// The waiting tasks whose predecessors have all landed, in plan order.
     pub fn ready(&self) -> Result<Vec<Task>> {
-        self.all("SELECT json FROM tasks WHERE state = 'ready' ORDER BY number", [])
+        self.all(
+            "SELECT json FROM tasks WHERE finished = 0 AND state = 'ready' ORDER BY number",
+            [],
+        )
     }
 
-    /// Adds a task, or replaces the one of its number.
-    pub fn save(&self, task: &mut Task) -> Result<()> {
-        if task.number == 0 {
-            task.number = self.number("SELECT max(number) FROM tasks", [])?.unwrap_or(0) + 1;
+    pub fn timeline(&self, key: &TaskKey) -> Result<Vec<TimelineEntry>> {
+        self.all("SELECT json FROM events WHERE task = ? ORDER BY version", [key.as_str()])
+    }
+
+    /// The key that a task has in a run, or will get there.
+    pub fn key_in(&self, run: u64, id: &str) -> Result<TaskKey> {
+        let sql = "SELECT json_quote(key) FROM tasks WHERE run = ? AND id = ?";
+        if let Some(key) = self.all(sql, params![run as i64, id])?.pop() {
+            return Ok(key);
         }
-        // A deferred task rejoins the queue at the back.
-        if task.state.is_queued() && task.ordinal.is_none() {
-            task.ordinal = Some(self.take_ordinal()?);
+        let is_taken = self.number("SELECT number FROM tasks WHERE key = ?", [id])?.is_some();
+        Ok(TaskKey::new(if is_taken { format!("{id}@{run}") } else { id.into() }))
+    }
+
+    /// Adds a waiting task to a run.
+    pub fn add(
+        &self,
+        run: u64,
+        spec: Spec,
+        overrides: &Overrides,
+        predecessors: Vec<TaskKey>,
+        options: &pin::Options,
+    ) -> Result<Task> {
+        let number = self.number("SELECT max(number) FROM tasks", [])?.unwrap_or(0) + 1;
+        let (key, spec) = (self.key_in(run, &spec.id)?, overrides.lay_over(spec));
+        let (overrides, options) = (overrides.clone(), options.clone());
+        let new = NewTask { key, number, run, spec, overrides, predecessors, options };
+        self.begin(TaskEvent::Added(new.into()))
+    }
+
+    pub(super) fn begin(&self, event: TaskEvent) -> Result<Task> {
+        let moment = self.moment()?;
+        self.store(Task::begin(&event, moment)?, TimelineEntry { moment, event })
+    }
+
+    /// Applies an event and stores it, unless the task refuses it.
+    pub fn append(&self, key: &TaskKey, event: TaskEvent) -> Result<Task> {
+        let moment = self.moment()?;
+        self.store(self.task(key)?.apply(&event, moment)?, TimelineEntry { moment, event })
+    }
+
+    fn moment(&self) -> Result<Moment> {
+        Ok(Moment { time: now(), back: self.setting::<u64>("ordinal")? + 1 })
+    }
+
+    fn store(&self, task: Task, entry: TimelineEntry) -> Result<Task> {
+        let key = task.key.as_str();
+        tracing::debug!(task = key, state = %task.stage(), "{}", entry.event);
+        if task.ordinal == Some(entry.moment.back) {
+            self.set("ordinal", &entry.moment.back)?;
         }
-        self.execute("DELETE FROM awaited WHERE task = ?", [task.id()])?;
-        let mut state = task.state.to_string();
-        if task.state == State::Waiting {
-            let sql = "INSERT OR IGNORE INTO awaited SELECT ?1, ?2
-                WHERE NOT EXISTS (SELECT 1 FROM tasks WHERE id = ?2 AND state = 'landed')";
-            let awaited = task.spec.after.iter().map(|it| self.execute(sql, [task.id(), it]));
+        let event = serde_json::to_string(&entry)?;
+        self.execute("INSERT INTO events (task, json) VALUES (?, ?)", [key, &event])?;
+        let version = self.connection.last_insert_rowid();
+        let line = task.ordinal.filter(|_| task.is_in_line()).map(|ordinal| ordinal as i64);
+        let (state, json) = (self.index(&task)?, serde_json::to_string(&task)?);
+        let (number, run, finished) = (task.number as i64, task.run as i64, task.is_finished());
+        self.execute(
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (number)
+                DO UPDATE SET run = ?3, state = ?5, finished = ?6, line = ?7, version = ?8, json = ?9",
+            params![number, key, run, task.id(), state, finished, line, version, json],
+        )?;
+        if task.has_landed() {
+            self.execute(
+                "UPDATE tasks SET state = 'ready'
+                    WHERE key IN (SELECT task FROM awaited WHERE predecessor = ?1)
+                    AND NOT EXISTS (SELECT 1 FROM awaited WHERE task = key AND predecessor != ?1)",
+                [key],
+            )?;
+            self.execute("DELETE FROM awaited WHERE predecessor = ?", [key])?;
+        }
+        self.changed.borrow_mut().push(task.clone());
+        Ok(task)
+    }
+
+    /// Notes what a task waits for, and returns the state that it is searched by.
+    fn index(&self, task: &Task) -> Result<String> {
+        let key = task.key.as_str();
+        self.execute("DELETE FROM awaited WHERE task = ?", [key])?;
+        if task.has_newer_edits() {
+            return Ok("edited".into());
+        } else if task.state == TaskState::Waiting {
+            let sql = "INSERT OR IGNORE INTO awaited SELECT ?1, ?2 WHERE NOT EXISTS
+                (SELECT 1 FROM tasks WHERE key = ?2 AND state IN ('landed', 'edited'))";
+            let awaited = task.predecessors.iter().map(|it| self.execute(sql, [key, it.as_str()]));
             if awaited.sum::<Result<usize>>()? == 0 {
-                state = "ready".into();
+                return Ok("ready".into());
             }
         }
-        let line = task.ordinal.filter(|_| task.is_in_line()).map(|ordinal| ordinal as i64);
-        self.execute(
-            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5)
-                ON CONFLICT (number) DO UPDATE SET state = ?3, line = ?4, json = ?5",
-            params![task.number as i64, task.id(), state, line, serde_json::to_string(task)?],
-        )?;
-        if task.state == State::Landed {
-            self.dependents(task.id())?.iter_mut().try_for_each(|it| self.save(it))?;
-        }
-        Ok(())
+        Ok(task.stage().to_string())
     }
 }

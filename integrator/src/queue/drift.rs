@@ -1,10 +1,11 @@
 //! Drift: where the disk is not what the snapshot and the ledger's landings say.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter::successors;
+use std::path::Path;
 
-use iop_overlay::git::Repository;
-use iop_overlay::path::{below, printable, split};
+use bstr::ByteSlice;
+use iop_overlay::git::{self, Repository};
+use iop_overlay::path::{ancestors, below, printable};
 use iop_overlay::snapshot::Entry;
 use iop_overlay::snapshot::Head;
 use iop_overlay::{Operation, RepoPath, Result, Snapshot};
@@ -17,7 +18,7 @@ use crate::task::{Blocker, BlockerKind};
 /// The HEAD of each repository that a landing writes in, by id; for a nested one, by its path.
 pub type Heads = BTreeMap<String, Head>;
 
-/// Blocks if a branch was switched, or a merge or rebase is under way, where `operations` write.
+/// Blocks if a branch was switched or a commit checked out, or a merge or rebase is under way, where `operations` write.
 pub fn in_git(
     seen: &Snapshot,
     operations: &[Operation],
@@ -33,7 +34,8 @@ pub fn in_git(
         let declared = scope.repositories.iter().find(|it| it.root == pinned.root);
         let name = declared.map_or_else(|| printable(&pinned.root), |it| it.id.clone());
         let place = if name == "." { String::new() } else { format!(" in {name}") };
-        let repository = Repository::open(&scope.real(&pinned.root))?;
+        let work_tree = scope.real(&pinned.root);
+        let repository = Repository::open(&work_tree)?;
         let head = repository.head()?;
         let branch = |head: &Head| head.branch.clone().unwrap_or("a detached HEAD".into());
         let summary = match repository.operation_under_way() {
@@ -45,6 +47,9 @@ pub fn in_git(
                     branch(&head)
                 )
             }
+            None if head.branch.is_none() && was_checked_out(&work_tree, &pinned.head, &head)? => {
+                format!("another commit was checked out{place}")
+            }
             None => {
                 heads.insert(name, head);
                 continue;
@@ -53,6 +58,21 @@ pub fn in_git(
         return Ok(Some(Blocker::new(BlockerKind::Drift, summary)));
     }
     Ok(None)
+}
+
+/// Whether a detached HEAD has left its pinned commit by a checkout, which is to it what a switch is
+/// to a branch. Only the reflog can tell that from committing, which is no drift.
+fn was_checked_out(work_tree: &Path, pinned: &Head, now: &Head) -> Result<bool> {
+    let Some(pinned) = pinned.commit.as_ref().filter(|_| pinned.commit != now.commit) else {
+        return Ok(false);
+    };
+    let format = "--format=%H %gs";
+    let arguments =
+        [&"log" as _, &"-g" as _, &"--no-show-signature" as _, &format as _, &"HEAD" as _];
+    let log = git::run(work_tree, &arguments, b"")?;
+    let mut moves = log.lines().filter_map(|line| line.split_once_str(" "));
+    let last = moves.find(|(to, how)| *to == pinned.as_bytes() || how.starts_with(b"checkout:"));
+    Ok(last.is_none_or(|(to, _)| to != pinned.as_bytes()))
 }
 
 /// Blocks if a path that `merged` writes is not as expected, or cannot be written. So does a path
@@ -98,8 +118,7 @@ fn meets_ignored(seen: &Snapshot, tree_path: &[u8]) -> bool {
             seen.walk(dir, tree_path, &mut |_, entry| found |= is_ignored(entry));
         }
         _ => {
-            let mut upwards =
-                successors(Some(tree_path), |it| (!it.is_empty()).then(|| split(it).0));
+            let mut upwards = [tree_path].into_iter().chain(ancestors(tree_path));
             let nearest = upwards.find_map(|it| seen.find(it));
             found = nearest.is_some_and(|index| is_ignored(seen.entry(index)));
         }

@@ -1,43 +1,124 @@
-//! Landing a card.
+//! Carrying a landing plan out: verify, then land.
 
-use iop_overlay::{ChangeSet, Error, Hash, Result};
+use iop_overlay::scope::Access;
+use iop_overlay::{ChangeSet, Error, Hash, Operation, Result, Snapshot};
 
-use super::{Card, drift};
+use super::drift;
+use super::landing_plan::{CallChecks, LandingPlan, Purpose};
+use super::speculation::SpeculativeVerifier;
+use super::verify::Verified;
+use crate::flow::{dispatch, review};
+use crate::history::History;
 use crate::land::{self, Outcome};
-use crate::ledger::Landed;
-use crate::task::{Blocker, now};
-use crate::workspace::Locked;
+use crate::ledger::LandingRecord;
+use crate::rules;
+use crate::spec::Drift;
+use crate::task::{Blocker, BlockerKind, TaskEvent, now};
+use crate::workspace_lock::WorkspaceLock;
 
-impl Locked<'_> {
-    /// Lands a card that has no blocker. Returns the blocker that the landing itself met.
-    pub(super) fn land(&self, card: &Card, base: Hash) -> Result<Option<Blocker>> {
-        let (task, dir) = (&card.task, self.state.change_sets());
-        let hash = ChangeSet::name(base, card.operations());
-        // With nothing to merge, what lands is the revision's own file.
-        if !self.change_set_path(hash).exists() {
-            ChangeSet::create(&dir, base, card.operations().to_vec(), &card.merged)?;
+/// How often a candidate is verified again because a read repository moved meanwhile.
+const REVERIFICATIONS: u32 = 3;
+
+/// What became of a landing plan.
+pub enum Fate {
+    Landed,
+    Blocked(Blocker),
+    /// The queue was paused or stopped, or the task changed, during its verify.
+    Undecided,
+}
+
+/// Verifies a plan without the workspace lock, then takes the lock again and lands it.
+pub fn carry_out(
+    mut locked: WorkspaceLock,
+    mut plan: LandingPlan,
+    history: &History,
+    theirs: &[Operation],
+    verifier: &mut SpeculativeVerifier,
+    call: &CallChecks,
+) -> Result<Fate> {
+    let (res, key) = (locked.res, plan.task.key.clone());
+    locked.require_own_tree()?;
+    plan.spec = call.spec_of(&plan.task);
+    let verifies = !plan.spec.checks.is_empty() && !plan.operations().is_empty();
+    let reads = plan.task.scope().repositories.iter().any(|it| it.access == Access::Read);
+    let (mut verified, mut rounds) = (None, 0);
+    while plan.blocker.is_none() {
+        let must_look = plan.spec.drift == Drift::Any || verifies && (rounds == 0 || reads);
+        if !must_look {
+            break;
         }
-        let landed = Landed {
-            number: 0,
-            nonce: format!("{:016x}", iop_overlay::unique()),
-            task: task.id().into(),
-            change_set: hash,
-            skipped: Vec::new(),
-            undo: card.undo,
-            heads: card.heads.iter().map(|(id, head)| (id.clone(), head.commit.clone())).collect(),
-            time: now(),
-        };
-        let (roots, tag) = (task.scope().roots(), serde_json::to_string(&landed)?);
-        let landing = land::land(&self.state.landing(), &roots, &self.change_set_path(hash), &tag)?;
-        let outcome = self.settle(landing)?.outcome;
-        self.require_reconciled()?;
-        match outcome {
-            Outcome::Drift(obstacles) | Outcome::Failed(obstacles) => Ok(drift::blocker(obstacles)),
-            Outcome::Landed => Ok(None),
+        let present = locked.pin(&plan.task.options)?;
+        if rounds == 0 {
+            plan.compare_all(history, &present.1);
+        }
+        let read_now = Some(read_fingerprints(&present.1)?);
+        if plan.blocker.is_some() || !verifies || verified == read_now {
+            break;
+        } else if rounds > REVERIFICATIONS {
+            let summary = "a read repository moves during every verify";
+            return Ok(Fate::Blocked(Blocker::new(BlockerKind::Drift, summary)));
+        }
+        (verified, rounds) = (read_now, rounds + 1);
+        let before = res.ledger.offer(&key, TaskEvent::VerifyStarted)?;
+        drop(locked);
+        let result = verifier.verify(&plan, &present, call)?;
+        locked = WorkspaceLock::take(res)?;
+        let after = rules::refresh_locked(&locked, res.ledger.task(&key)?)?;
+        let undisturbed = after == before && !res.ledger.read(|rows| rows.is_paused())?;
+        match result {
+            Verified::Passed if undisturbed => plan.compare(history, theirs)?,
+            Verified::Failed(blocker) if undisturbed => return Ok(Fate::Blocked(blocker)),
             _ => {
-                Err(Error::new("the landing was rolled back")
-                    .hint("run `iop-agent integrate` again"))
+                return res.ledger.offer(&key, TaskEvent::VerifyAbandoned).map(|_| Fate::Undecided);
             }
         }
+        if !plan.is_undo() {
+            plan.blocker = review::voided(res, &plan.task)?.or(plan.blocker);
+        }
+    }
+    let blocker = match plan.blocker.take() {
+        None => land(&locked, &plan, history.base.fingerprint())?,
+        blocker => blocker,
+    };
+    if blocker.is_none() {
+        dispatch::ready(&locked)?;
+    }
+    Ok(blocker.map_or(Fate::Landed, Fate::Blocked))
+}
+
+fn read_fingerprints(snapshot: &Snapshot) -> Result<Vec<Hash>> {
+    let read = snapshot.scope().repositories.iter().filter(|it| it.access == Access::Read);
+    read.map(|repository| snapshot.fingerprint_after(&repository.root, &[])).collect()
+}
+
+/// Lands a plan that has no blocker. Returns the blocker that the landing itself met.
+fn land(locked: &WorkspaceLock, plan: &LandingPlan, base: Hash) -> Result<Option<Blocker>> {
+    let (storage, task) = (&locked.res.storage, &plan.task);
+    let hash = ChangeSet::name(base, plan.operations());
+    let (path, _span) = (storage.change_set_path(hash), tracing::debug_span!("land").entered());
+    // With nothing to merge, what lands is the revision's own file.
+    if !path.exists() {
+        let dir = storage.state.change_sets();
+        ChangeSet::create(&dir, base, plan.operations().to_vec(), &plan.merged)?;
+    }
+    let record = LandingRecord {
+        number: 0,
+        nonce: format!("{:016x}", iop_overlay::unique()),
+        task: task.key.clone(),
+        change_set: hash,
+        skipped: Vec::new(),
+        undo: plan.is_undo(),
+        replaces: if let Purpose::Again(absent) = plan.purpose { absent } else { None },
+        heads: plan.heads.iter().map(|(id, head)| (id.clone(), head.commit.clone())).collect(),
+        time: now(),
+    };
+    let (roots, tag) = (task.scope().roots(), serde_json::to_string(&record)?);
+    let outcome =
+        locked.settle(land::land(&storage.state.landing(), &roots, &path, &tag)?)?.outcome;
+    locked.require_reconciled()?;
+    match outcome {
+        Outcome::Drift(obstacles) | Outcome::Failed(obstacles) => Ok(drift::blocker(obstacles)),
+        Outcome::Landed => Ok(None),
+        _ => Err(Error::new("the landing was rolled back").hint("run `iop-agent integrate` again")),
     }
 }

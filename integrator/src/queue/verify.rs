@@ -7,27 +7,30 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use iop_guard::Guard;
-use iop_overlay::{Context, Hash, Operation, Result, Snapshot, View};
+use iop_overlay::{Context, Hash, Operation, Result, Snapshot, State, View};
 
-use crate::history::Merged;
+use crate::flow::changes::ViewChanges;
+use crate::history::MergedChanges;
 use crate::ledger::{Receipt, Survive};
-use crate::role::{End, Job, setup_name};
+use crate::resources::Resources;
+use crate::role::{self, CommandEnd, RoleCommand, setup_name};
 use crate::spec::{Check, Isolation, Spec};
 use crate::task::{Blocker, BlockerKind, Pin, Role, Task};
-use crate::workspace::Workspace;
+use crate::views;
 
 /// The start of every candidate view's name.
 pub const CANDIDATE: &str = ".candidate-";
 
 /// A tree to verify, for a task.
 pub struct Candidate {
-    /// With the checks to run.
     pub task: Task,
+    /// The task's, with the checks to run.
+    pub spec: Spec,
     pub present: (Pin, Arc<Snapshot>),
     /// From `present` to the tree that this task's merge would land on.
-    pub before: Merged,
+    pub before: MergedChanges,
     /// From `present` to the candidate.
-    pub after: Merged,
+    pub after: MergedChanges,
     pub stop: Arc<AtomicBool>,
     /// Other candidates are being verified too, so a failure will be tried again alone.
     pub crowded: Arc<AtomicBool>,
@@ -40,33 +43,40 @@ pub enum Verified {
 }
 
 /// One run of checks on one tree.
-struct Trial<'a> {
-    workspace: &'a Workspace,
+struct CheckRun<'a> {
+    res: &'a Resources,
     candidate: &'a Candidate,
-    tree: &'a Merged,
+    tree: &'a MergedChanges,
     baseline: bool,
 }
 
-impl Workspace {
-    pub(super) fn verify(&self, candidate: &Candidate) -> Result<Verified> {
-        let trial = Trial { workspace: self, candidate, tree: &candidate.after, baseline: false };
-        let (mut blocker, check) = match trial.run(candidate.task.spec.checks.iter().collect())? {
-            (Verified::Failed(blocker), Some(check)) if !candidate.crowded.load(Relaxed) => {
-                (blocker, check)
-            }
-            (verified, _) => return Ok(verified),
-        };
-        let baseline = Trial { tree: &candidate.before, baseline: true, ..trial };
-        blocker.summary += match baseline.run(candidate.task.spec.with_predecessors(check))?.0 {
-            Verified::Passed => "; it passes without this change set",
-            Verified::Failed(_) => "; it also fails without this change set",
-            Verified::Stopped => return Ok(Verified::Stopped),
-        };
-        Ok(Verified::Failed(blocker))
-    }
+pub(super) fn verify(res: &Resources, candidate: &Candidate) -> Result<Verified> {
+    let trial = CheckRun { res, candidate, tree: &candidate.after, baseline: false };
+    let (mut blocker, check) = match trial.run(candidate.spec.checks.iter().collect())? {
+        (Verified::Failed(blocker), Some(check)) if !candidate.crowded.load(Relaxed) => {
+            (blocker, check)
+        }
+        (verified, _) => return Ok(verified),
+    };
+    let baseline = CheckRun { tree: &candidate.before, baseline: true, ..trial };
+    blocker.summary += match baseline.run(candidate.spec.with_predecessors(check))?.0 {
+        Verified::Passed => "; it passes without this change set",
+        Verified::Failed(_) => "; it also fails without this change set",
+        Verified::Stopped => return Ok(Verified::Stopped),
+    };
+    Ok(Verified::Failed(blocker))
 }
 
-impl<'a> Trial<'a> {
+/// Removes the candidates that a killed integrator left. The caller holds the queue lock.
+pub fn sweep_candidates(state: &State) -> Result<()> {
+    for view in View::all(state)?.iter().filter(|it| it.name.starts_with(CANDIDATE)) {
+        // Its check may still be ending. The next sweep gets it then.
+        let _ = views::remove(view);
+    }
+    Ok(())
+}
+
+impl<'a> CheckRun<'a> {
     fn task(&self) -> &'a Task {
         &self.candidate.task
     }
@@ -84,7 +94,7 @@ impl<'a> Trial<'a> {
             let fingerprint = self.snapshot().fingerprint_after(&repository.root, operations)?;
             repositories.insert(repository.id.clone(), fingerprint);
         }
-        let inputs = (&check.run, &check.repository, &self.task().spec.setup, &repositories);
+        let inputs = (&check.run, &check.repository, &self.candidate.spec.setup, &repositories);
         let key = Hash::of(&serde_json::to_vec(&inputs)?);
         Ok((repositories, key))
     }
@@ -94,7 +104,7 @@ impl<'a> Trial<'a> {
         let mut pending = Vec::new();
         for check in &checks {
             let key = self.inputs(check)?.1;
-            match self.workspace.ledger.read(|rows| rows.passed(key))? {
+            match self.res.ledger.read(|rows| rows.passed(key))? {
                 Some(_) if self.baseline => {}
                 Some(receipt) => self.keep(key, &Receipt { baseline: false, ..receipt })?,
                 None => pending.push(*check),
@@ -102,21 +112,23 @@ impl<'a> Trial<'a> {
         }
         // What a check waits for may build what it needs, so that runs again with it.
         let needed: Vec<_> =
-            pending.iter().flat_map(|it| self.task().spec.with_predecessors(it)).collect();
+            pending.iter().flat_map(|it| self.candidate.spec.with_predecessors(it)).collect();
         let pending: Vec<_> = checks.into_iter().filter(|it| needed.contains(it)).collect();
         if pending.is_empty() {
             return Ok((Verified::Passed, None));
         }
         let name = format!("{CANDIDATE}{:x}", iop_overlay::unique());
-        let spec = match self.task().spec.isolation {
-            Isolation::Worktree => Spec { isolation: Isolation::Auto, ..self.task().spec.clone() },
-            _ => self.task().spec.clone(),
+        let spec = match self.candidate.spec.isolation {
+            Isolation::Worktree => {
+                Spec { isolation: Isolation::Auto, ..self.candidate.spec.clone() }
+            }
+            _ => self.candidate.spec.clone(),
         };
         let (pin, snapshot) = &self.candidate.present;
-        let view = self.workspace.make_view(&name, &spec, *pin, snapshot)?;
+        let view = views::make(self.res, &name, &spec, *pin, snapshot)?;
         let result = self.fill(&view).and_then(|()| self.run_in(&view, pending));
-        if let Err(error) = view.remove() {
-            self.workspace.notice(error.to_string());
+        if let Err(error) = views::remove(&view) {
+            self.res.observer.notice(error.to_string());
         }
         result
     }
@@ -124,31 +136,31 @@ impl<'a> Trial<'a> {
     /// The task's caches hold its view's path, so they are of use only where a namespace can show
     /// the candidate there.
     fn fill(&self, view: &View) -> Result<()> {
-        let (workspace, task) = (self.workspace, self.task());
+        let (res, task) = (self.res, self.task());
         if !self.baseline
-            && workspace.guard(task.spec.guard)? == Guard::Namespace
+            && res.host.guard(task.spec.guard)? == Guard::Namespace
             && task.revision().is_some_and(|revision| !revision.left_out.is_empty())
-            && let Some(own) = workspace.view(task.id())?
+            && views::find(&res.storage, &task.key)?.is_some()
         {
-            own.ready()?;
-            let changes = workspace.changes(task, &own)?;
+            let own = views::enter(res, &task.key)?;
+            let changes = ViewChanges::read(&res.storage, task, &own)?;
             view.carry(self.snapshot(), &own, &changes.snapshot, &changes.frozen)?;
         }
         view.apply(self.snapshot(), &self.tree.operations, self.tree)
     }
 
-    fn job(&self, view: &'a View, role: Role, name: &str) -> Result<Job<'a>> {
+    fn job(&self, view: &'a View, role: Role, name: &str) -> Result<RoleCommand<'a>> {
         static STARTED: AtomicU64 = AtomicU64::new(0);
-        let (workspace, task) = (self.workspace, self.task());
-        let mut job = workspace.job(task, role, view, self.snapshot())?;
-        let dir = workspace.task_dir(task.id()).join("checks");
+        let (res, task) = (self.res, self.task());
+        let mut job = RoleCommand::new(res, task, role, view, self.snapshot())?;
+        let dir = res.storage.task_dir(&task.key).join("checks");
         fs::create_dir_all(&dir).at("create", &dir)?;
         job.log = dir.join(format!("{}-{name}.log", &view.name[CANDIDATE.len()..]));
         job.stop = Some(&self.candidate.stop);
         job.sandbox.lease = None;
-        job.sandbox.port = workspace.port(500..600, STARTED.fetch_add(1, Relaxed));
+        job.sandbox.port = role::port(&res.root, 500..600, STARTED.fetch_add(1, Relaxed));
         if job.sandbox.guard == Guard::Namespace {
-            let own = View { name: task.id().into(), ..view.clone() };
+            let own = View { name: task.key.as_str().into(), ..view.clone() };
             job.sandbox.shows.push((view.dir(), own.dir()));
             job.sandbox.cwd = own.path();
             job.variables.push(("IOP_VIEW", own.path().into()));
@@ -164,11 +176,11 @@ impl<'a> Trial<'a> {
         let mut job = self.job(view, Role::Setup, "setup")?;
         for (name, cwd, command) in job.setups() {
             job.sandbox.cwd = cwd;
-            let ran = job.run(self.workspace, &command)?;
+            let ran = job.run(&command)?;
             match ran
                 .failure(BlockerKind::Verify, &format!("{} for the candidate", setup_name(&name)))
             {
-                _ if ran.end == End::Stopped => return Ok((Verified::Stopped, None)),
+                _ if ran.end == CommandEnd::Stopped => return Ok((Verified::Stopped, None)),
                 Some(blocker) => return Ok((Verified::Failed(blocker), pending.first().copied())),
                 None => {}
             }
@@ -201,11 +213,11 @@ impl<'a> Trial<'a> {
         if let Some(id) = &check.repository {
             job.sandbox.cwd = job.cwd_in(&self.snapshot().scope().repository(id)?.root);
         }
-        let ran = job.run(self.workspace, &check.run)?;
+        let ran = job.run(&check.run)?;
         let exit_status = match ran.end {
-            End::Stopped => return Ok(Verified::Stopped),
-            End::Exited(status) => Some(status),
-            End::TimedOut(_) | End::ServerDied => None,
+            CommandEnd::Stopped => return Ok(Verified::Stopped),
+            CommandEnd::Exited(status) => Some(status),
+            CommandEnd::TimedOut(_) | CommandEnd::ServerDied => None,
         };
         let (repositories, key) = self.inputs(check)?;
         let receipt = Receipt {
@@ -225,9 +237,9 @@ impl<'a> Trial<'a> {
     }
 
     fn keep(&self, key: Hash, receipt: &Receipt) -> Result<()> {
-        self.workspace
+        self.res
             .ledger
-            .write(Survive::Crash, |rows| rows.add_receipt(key, self.task().id(), receipt))
+            .write(Survive::Crash, |rows| rows.add_receipt(key, &self.task().key, receipt))
     }
 }
 

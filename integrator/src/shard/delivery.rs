@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use iop_overlay::{Context, Error, Result};
 
-use super::prior::Part;
-use super::{Export, Header, Shard, assign, plan_hash};
+use super::file::{Export, Header};
+use super::foundation::PredecessorWork;
+use super::split::{Shard, assign, plan_hash};
 use crate::spec::Spec;
 
 /// How many missing tasks or shards are named.
@@ -109,9 +110,14 @@ impl Delivery {
         spec.after.iter().filter(|id| export.header.after.contains_key(*id)).cloned().collect()
     }
 
-    pub(super) fn part(&self, id: &str) -> Option<Part> {
+    pub(super) fn part(&self, id: &str) -> Option<PredecessorWork> {
         let change_set = self.export(id)?.change_set.clone();
-        Some(Part { id: id.into(), after: self.made_on(id), change_set, prior: None })
+        Some(PredecessorWork {
+            id: id.into(),
+            after: self.made_on(id),
+            change_set,
+            inherited: None,
+        })
     }
 }
 

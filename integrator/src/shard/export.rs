@@ -8,109 +8,93 @@ use std::path::Path;
 
 use iop_overlay::{Context, Result, durable};
 
-use super::prior::{Foundation, Part, ancestors};
-use super::{Export, Header, Shard, assign, plan_hash};
+use super::file::{Export, Header};
+use super::foundation::{Foundation, PredecessorWork, ancestors};
+use super::split::{Shard, assign, plan_hash};
+use crate::flow::changes;
 use crate::ledger::Survive;
+use crate::resources::Resources;
+use crate::rules;
 use crate::spec::Spec;
-use crate::task::{Prior, Revision, State, Task};
-use crate::workspace::Workspace;
+use crate::task::{Task, TaskEvent, TaskKey, TaskState};
+use crate::workspace_lock::WorkspaceLock;
 
-impl Task {
-    /// Its revision, once a shard has no more to do for it. A manual review is the importer's.
-    pub fn exportable(&self) -> Option<&Revision> {
-        let awaits_person = self.state == State::Reviewing && !self.is_automatic();
-        self.revision().filter(|_| self.state.is_queued() || awaits_person)
-    }
+/// Dispatches a waiting task whose predecessors are all exportable or landed, on their snapshot
+/// and with their work in its view.
+pub fn dispatch_on_unlanded(res: &Resources, key: &TaskKey) -> Result<()> {
+    let locked = WorkspaceLock::take(res)?;
+    let task = rules::refresh_locked(&locked, res.ledger.task(key)?)?;
+    let mut predecessors = res.ledger.read(|rows| rows.unlanded_predecessors(&task))?.into_iter();
+    let base = |it: Task| it.exportable().map(|revision| revision.base);
+    let is_due = task.state == TaskState::Waiting && task.revisions.is_empty();
+    let pin = predecessors.next().and_then(base);
+    let Some(pin) = pin.filter(|_| is_due && predecessors.all(|it| base(it).is_some())) else {
+        return Ok(());
+    };
+    let event = match Foundation::lay(res, pin, unlanded_work(res, &task)?)? {
+        Ok(foundation) => {
+            let inherited = Some(foundation.store(&res.storage.state.change_sets())?.hash);
+            TaskEvent::Dispatched { pin, deferred: false, inherited }
+        }
+        Err(blocker) => TaskEvent::Blocked(blocker),
+    };
+    res.ledger.append(key, Survive::PowerCut, event).map(drop)
 }
 
-impl Workspace {
-    /// Dispatches a waiting task whose predecessors are all exportable or landed, on their snapshot
-    /// and with their work as its `prior`.
-    pub fn dispatch_unlanded(&self, id: &str) -> Result<()> {
-        let _locked = self.lock()?;
-        let task = self.task(id)?;
-        let mut predecessors = self.unlanded(&task)?.into_iter();
-        let base = |it: Task| it.exportable().map(|revision| revision.base);
-        let pin = predecessors
-            .next()
-            .and_then(base)
-            .filter(|_| task.state == State::Waiting && task.revisions.is_empty());
-        let Some(pin) = pin.filter(|_| predecessors.all(|it| base(it).is_some())) else {
-            return Ok(());
+fn unlanded_work(res: &Resources, task: &Task) -> Result<Vec<PredecessorWork>> {
+    let after = |task: &Task| task.predecessors.iter().map(|it| it.as_str().into()).collect();
+    ancestors(after(task), |key| {
+        let task = res.ledger.task(&TaskKey::new(key))?;
+        let Some(revision) = task.revision().filter(|_| !task.has_landed()) else {
+            return Ok(None);
         };
-        let prior = match Foundation::lay(self, pin, self.ancestors(&task)?)? {
-            Ok(foundation) => Ok(foundation.store(&self.state.change_sets())?.hash),
-            Err(blocker) => Err(blocker),
+        let change_set = res.storage.change_set(revision.change_set)?;
+        let inherited = changes::inherited(&res.storage, &task)?;
+        Ok(Some(PredecessorWork { id: key.into(), after: after(&task), change_set, inherited }))
+    })
+}
+
+/// Writes a file for each of the shard's exportable tasks, and returns how many. A file that an
+/// earlier run left for another of its tasks is removed.
+pub fn write_all(
+    res: &Resources,
+    run: u64,
+    plan: &[Spec],
+    shard: Shard,
+    dir: &Path,
+) -> Result<u64> {
+    fs::create_dir_all(dir).at("create", dir)?;
+    let (hash, mut exported) = (plan_hash(plan), 0);
+    let placed = plan.iter().zip(assign(plan, shard.count)).zip(1..);
+    for ((spec, _), position) in placed.filter(|it| it.0.1 == shard) {
+        let task = res.ledger.read(|rows| rows.task(&rows.key_in(run, &spec.id)?))?;
+        let path = Export::path_in(dir, &spec.id);
+        let Some(revision) = task.exportable() else {
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                removed => removed.at("remove", &path)?,
+            }
+            continue;
         };
-        let dispatched = self.update(id, Survive::PowerCut, |task, rows| {
-            match prior {
-                Ok(change_set) => {
-                    let prior = Prior { change_set, layer: None };
-                    task.enter(task.working_state());
-                    (task.dispatched, task.prior) = (Some(pin), Some(prior));
-                    task.ordinal = Some(rows.take_ordinal()?);
-                }
-                Err(blocker) => task.block(blocker),
-            }
-            Ok(())
-        });
-        dispatched.map(drop)
-    }
-
-    fn unlanded(&self, task: &Task) -> Result<Vec<Task>> {
-        self.ledger.read(|rows| rows.unlanded_predecessors(task))
-    }
-
-    fn ancestors(&self, task: &Task) -> Result<Vec<Part>> {
-        ancestors(task.spec.after.clone(), |id| {
-            let task = self.task(id)?;
-            let revision = task.revision().filter(|_| task.state != State::Landed);
-            let change_set = revision.map(|it| self.change_set(it.change_set)).transpose()?;
-            let prior = change_set.as_ref().map(|_| self.prior_of(&task)).transpose()?.flatten();
-            Ok(change_set.map(|change_set| Part {
-                id: id.into(),
-                after: task.spec.after,
-                change_set,
-                prior,
-            }))
-        })
-    }
-
-    /// Writes a file for each of the shard's exportable tasks, and returns how many. A file that
-    /// an earlier run left for another of its tasks is removed.
-    pub fn export(&self, plan: &[Spec], shard: Shard, dir: &Path) -> Result<u64> {
-        fs::create_dir_all(dir).at("create", dir)?;
-        let (hash, mut exported) = (plan_hash(plan), 0);
-        let placed = plan.iter().zip(assign(plan, shard.count)).zip(1..);
-        for ((spec, _), position) in placed.filter(|it| it.0.1 == shard) {
-            let (task, path) = (self.task(&spec.id)?, Export::path_in(dir, &spec.id));
-            let Some(revision) = task.exportable() else {
-                match fs::remove_file(&path) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    removed => removed.at("remove", &path)?,
-                }
-                continue;
-            };
-            let mut after = BTreeMap::new();
-            for other in self.unlanded(&task)? {
-                after.extend(other.revision().map(|it| (other.id().into(), it.change_set)));
-            }
-            let change_set = self.change_set(revision.change_set)?;
-            let header = Header {
-                task: spec.id.clone(),
-                plan: hash,
-                tasks: plan.len() as u32,
-                position,
-                shard,
-                after,
-                change_set: change_set.hash,
-                length: change_set.bytes().len() as u64,
-            };
-            write(dir, &header, change_set.bytes()).at("export", &path)?;
-            exported += 1;
+        let mut after = BTreeMap::new();
+        for other in res.ledger.read(|rows| rows.unlanded_predecessors(&task))? {
+            after.extend(other.revision().map(|it| (other.id().into(), it.change_set)));
         }
-        Ok(exported)
+        let change_set = res.storage.change_set(revision.change_set)?;
+        let header = Header {
+            task: spec.id.clone(),
+            plan: hash,
+            tasks: plan.len() as u32,
+            position,
+            shard,
+            after,
+            change_set: change_set.hash,
+            length: change_set.bytes().len() as u64,
+        };
+        write(dir, &header, change_set.bytes()).at("export", &path)?;
+        exported += 1;
     }
+    Ok(exported)
 }
 
 fn write(dir: &Path, header: &Header, change_set: &[u8]) -> Result<()> {

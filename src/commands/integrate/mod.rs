@@ -11,8 +11,8 @@ use std::num::NonZeroUsize;
 
 use iop_overlay::Result;
 
-use super::task::change;
-use super::{Id, not_blank};
+use super::arguments::{TaskName, not_blank};
+use super::change::change;
 use crate::session::{Exit, Global, Intent};
 
 /// Land all that can land now, or control the queue
@@ -25,13 +25,13 @@ pub struct Integrate {
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
-    reports: super::report::Reports,
+    reports: super::report::ReportFiles,
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<QueueCommand>,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum QueueCommand {
     /// Show the queue, in order
     List,
     /// Land nothing until `integrate resume`
@@ -40,11 +40,11 @@ enum Command {
     Resume,
     Recover(recover::Recover),
     /// Show the preflight card of a task's landing, and write nothing
-    Check(Id),
-    /// Give a blocked task another go, at the back of the queue; this accepts drift
-    Retry(Id),
+    Check(TaskName),
+    /// Give a blocked task another go, at the back of the queue; this accepts drift. An undone or absent task lands again
+    Retry(TaskName),
     /// Take an unfinished task's ordinal away until it is submitted, so that it holds nobody
-    Defer(Id),
+    Defer(TaskName),
     Undo(undo::Undo),
     Import(import::Import),
 }
@@ -59,22 +59,15 @@ impl Integrate {
                 .hint("give them to `iop-agent integrate` alone"));
         }
         match command {
-            Command::List => list::list(&global.open(Intent::Report)?),
-            Command::Pause => list::set_paused(global, true),
-            Command::Resume => list::set_paused(global, false),
-            Command::Recover(command) => command.run(global),
-            Command::Import(command) => command.run(global, self.verify, self.jobs),
-            Command::Check(Id { id }) => check::check(global, &id),
-            Command::Retry(Id { id })
-                if global.open(Intent::Change)?.workspace.task(&id)?.undone =>
-            {
-                undo::invert(global, &id, false, true, self.verify)
-            }
-            Command::Retry(Id { id }) => change(global, |workspace| workspace.retry(&id)),
-            Command::Defer(Id { id }) => change(global, |workspace| workspace.defer(&id)),
-            Command::Undo(command) => {
-                undo::invert(global, &command.id, true, command.accept_drift, self.verify)
-            }
+            QueueCommand::List => list::list(&global.open(Intent::Report)?),
+            QueueCommand::Pause => list::set_paused(global, true),
+            QueueCommand::Resume => list::set_paused(global, false),
+            QueueCommand::Recover(command) => command.run(global),
+            QueueCommand::Import(command) => command.run(global, self.verify, self.jobs),
+            QueueCommand::Check(TaskName { id }) => check::check(global, &id),
+            QueueCommand::Retry(TaskName { id }) => undo::retry(global, &id, self.verify),
+            QueueCommand::Defer(TaskName { id }) => change(global, |api| api.queue().defer(&id)),
+            QueueCommand::Undo(command) => command.run(global, self.verify),
         }
     }
 }

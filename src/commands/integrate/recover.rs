@@ -2,8 +2,8 @@
 
 use std::io::IsTerminal;
 
+use iop_integrator::api::{Selection, SettledLanding};
 use iop_integrator::land::{Choice, ItemState, Outcome};
-use iop_integrator::workspace::Settled;
 use iop_overlay::{Error, RepoPath, Result};
 use serde_json::json;
 
@@ -23,11 +23,12 @@ pub struct Recover {
 
 impl Recover {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        let session = global.open(Intent::Change)?;
-        let (workspace, mut found) = (&session.workspace, session.recovered.clone());
-        let mut choices = self.choices(&workspace.unreconciled()?)?;
+        let api = &global.open(Intent::Change)?.api;
+        let survey = || api.reports().situation(Selection::Current(&[]));
+        let waiting = survey()?.unreconciled;
+        let mut choices = self.choices(&waiting)?;
         if choices.is_empty() && !global.json && std::io::stdin().is_terminal() {
-            for at in workspace.unreconciled()? {
+            for at in waiting {
                 let question = format!(
                     "{at} is neither the old nor the new version. [k]eep it, [r]estore the old, or [s]kip?"
                 );
@@ -38,12 +39,8 @@ impl Recover {
                 }
             }
         }
-        if workspace.writable {
-            let mut locked = workspace.lock()?;
-            locked.reconcile(&choices)?;
-            found = locked.recovered.or(found);
-        }
-        let situation = workspace.situation()?;
+        let found = api.queue().reconcile(&choices)?.or(api.recovered.clone());
+        let situation = survey()?;
         let next = situation.next().map(|next| next.1);
         if global.json {
             output::json(&json!({"schema": json::SCHEMA, "landing": found, "next": next}));
@@ -76,8 +73,8 @@ impl Recover {
     }
 }
 
-fn print(found: Option<&Settled>) {
-    let Some(Settled { task, outcome, items }) = found else {
+fn print(found: Option<&SettledLanding>) {
+    let Some(SettledLanding { task, outcome, items }) = found else {
         output::line("no landing was interrupted");
         return;
     };

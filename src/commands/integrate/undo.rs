@@ -1,39 +1,49 @@
-//! `iop-agent integrate undo`
+//! `iop-agent integrate undo` and `retry`
 
-use iop_integrator::queue::Integrator;
-use iop_integrator::task::BlockerKind;
+use iop_integrator::Task;
+use iop_integrator::task::{Blocker, BlockerKind};
 use iop_overlay::{Error, Result};
 use serde_json::json;
 
-use crate::output::progress::Show;
+use crate::commands::change;
 use crate::output::{self, json};
-use crate::session::{Exit, Global, Intent, UNFINISHED};
+use crate::session::{Exit, Global, Session, UNFINISHED};
 
 /// Take a landing back: its inverse is merged, verified and landed; `integrate retry` lands it again
 #[derive(clap::Args)]
 pub struct Undo {
-    /// The task's id
-    pub id: String,
+    /// The task's id, or RUN/ID
+    id: String,
     /// Merge with edits that you have since made to the same files
     #[arg(long)]
-    pub accept_drift: bool,
+    accept_drift: bool,
 }
 
-pub fn invert(
-    global: &Global,
+impl Undo {
+    pub fn run(self, global: &Global, verify: Option<String>) -> Result<Exit> {
+        let session = change::open(global)?;
+        let outcome = session.api.queue().undo(&self.id, self.accept_drift, verify);
+        report(&session, &self.id, outcome, self.accept_drift)
+    }
+}
+
+pub fn retry(global: &Global, id: &str, verify: Option<String>) -> Result<Exit> {
+    let session = change::open(global)?;
+    report(&session, id, session.api.queue().retry(id, verify), true)
+}
+
+fn report(
+    session: &Session,
     id: &str,
-    undo: bool,
+    outcome: Result<(Task, Option<Blocker>)>,
     accept_drift: bool,
-    verify: Option<String>,
 ) -> Result<Exit> {
-    let session = global.open(Intent::Change)?;
-    session.supervise(Show::Little)?;
-    let mut integrator = Integrator::new(&session.workspace, 1);
-    integrator.verify = verify;
-    let Some(blocker) = integrator.invert(id, undo, accept_drift)? else {
-        return session.conclude(&session.workspace.task(id)?);
-    };
-    global.json.then(|| output::json(&json!({"id": id, "blocker": json::blocker(&blocker)})));
+    session.reporter.clear();
+    let (task, blocker) = outcome?;
+    let Some(blocker) = blocker else { return session.conclude(&task) };
+    session
+        .json
+        .then(|| output::json(&json!({"id": task.id(), "blocker": json::blocker(&blocker)})));
     let hint = match blocker.kind {
         BlockerKind::Drift if !accept_drift => "`--accept-drift` merges with your edits".into(),
         BlockerKind::Verify => {

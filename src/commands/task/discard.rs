@@ -2,8 +2,7 @@
 
 use std::io::IsTerminal;
 
-use iop_integrator::flow::Loss;
-use iop_integrator::queue::{Reversibility, Verdict};
+use iop_integrator::api::{Loss, PreflightVerdict, Reversibility};
 use iop_overlay::{Error, Result};
 use serde_json::json;
 
@@ -13,7 +12,7 @@ use crate::session::{DONE, Exit, Global, Intent, UNFINISHED};
 /// Delete a task's view and drop it from the queue; unlanded work needs confirming
 #[derive(clap::Args)]
 pub struct Discard {
-    /// The task's id
+    /// The task's id, or RUN/ID
     id: String,
     /// Do not ask
     #[arg(short, long)]
@@ -24,7 +23,7 @@ impl Discard {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let (session, id) = (global.open(Intent::Change)?, &self.id);
         std::env::set_current_dir("/")?;
-        let loss = match session.workspace.loss(id) {
+        let loss = match session.api.tasks().loss(id) {
             // A view that cannot be read any more must still be possible to get rid of.
             Err(error) if self.yes && !error.is_usage() => Loss::default(),
             loss => loss?,
@@ -37,11 +36,12 @@ impl Discard {
                 return Ok(UNFINISHED);
             }
         }
-        session.conclude(&session.workspace.discard(id)?).map(|_| DONE)
+        session.conclude(&session.api.tasks().discard(id)?).map(|_| DONE)
     }
 
     fn show(&self, loss: &Loss, as_json: bool) {
-        let (verdict, reversibility) = (Verdict::ConfirmationRequired, Reversibility::Irreversible);
+        let (verdict, reversibility) =
+            (PreflightVerdict::ConfirmationRequired, Reversibility::Irreversible);
         if as_json {
             let (operations, dependents) = (json::operations(&loss.operations), &loss.dependents);
             output::json(&json!({

@@ -1,12 +1,11 @@
 //! `iop-agent task log`
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use iop_integrator::Workspace;
 use iop_overlay::Result;
 use serde_json::json;
 
@@ -16,7 +15,7 @@ use crate::session::{DONE, Exit, Global, Intent};
 /// Print the output of a task's commands, and of the checks on its candidates
 #[derive(clap::Args)]
 pub struct Log {
-    /// The task's id
+    /// The task's id, or RUN/ID
     id: String,
     /// Go on printing while the task is being worked on
     #[arg(short, long)]
@@ -25,34 +24,22 @@ pub struct Log {
 
 impl Log {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        let workspace = &global.open(Intent::Report)?.workspace;
-        let mut printed = HashMap::new();
+        let session = global.open(Intent::Report)?;
+        let (reports, mut printed) = (session.api.reports(), HashMap::new());
+        let name = reports.task(&self.id)?.full_name();
         loop {
-            let task = workspace.task(&self.id)?;
-            let driven = workspace.is_claimed(&self.id)
-                || workspace.is_scheduling()
-                || workspace.is_draining();
-            let moving = task.is_automatic() || task.state.is_queued() || task.dispatched.is_none();
-            for log in logs(workspace, &self.id) {
+            let task = reports.task(&name)?;
+            let moving = reports.is_moving(&task);
+            for log in reports.logs(&task) {
                 let position = printed.entry(log.clone()).or_insert(0);
                 *position = print_from(&log, *position, global.json).unwrap_or(*position);
             }
-            if !(self.follow && driven && moving) || output::is_closed() {
+            if !(self.follow && moving) || output::is_closed() {
                 return Ok(DONE);
             }
             std::thread::sleep(Duration::from_millis(100));
         }
     }
-}
-
-/// The task's own log, then its checks' in the order that they were last written.
-fn logs(workspace: &Workspace, id: &str) -> Vec<PathBuf> {
-    let checks =
-        fs::read_dir(workspace.task_dir(id).join("checks")).into_iter().flatten().flatten();
-    let mut logs: Vec<_> = checks.map(|entry| entry.path()).collect();
-    logs.sort_by_cached_key(|log| log.metadata().and_then(|it| it.modified()).ok());
-    logs.insert(0, workspace.log_path(id));
-    logs
 }
 
 /// Returns how far it got.

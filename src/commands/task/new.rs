@@ -1,12 +1,13 @@
 //! `iop-agent task new`
 
-use std::collections::HashSet;
+use std::path::PathBuf;
 
-use iop_integrator::spec::{Isolation, Spec};
-use iop_integrator::{Task, Workspace};
-use iop_overlay::{Error, Result, View};
+use iop_integrator::Task;
+use iop_integrator::api::Selection;
+use iop_integrator::spec::{Isolation, Overrides, Spec};
+use iop_overlay::{Error, Result};
 
-use crate::commands::isolation_parser;
+use crate::commands::arguments::isolation_parser;
 use crate::output::progress::Show;
 use crate::output::{self, json};
 use crate::plan::check_id;
@@ -33,16 +34,15 @@ impl New {
         if session.json {
             let tasks: Vec<_> = made.iter().map(|(task, _)| task).collect();
             output::json(&json::report(
-                &session.workspace,
-                &session.workspace.situation()?,
+                &session.api,
+                &session.api.reports().situation(Selection::Current(&[]))?,
                 &tasks,
             ));
         } else {
-            made.iter().for_each(|(_, view)| output::path(&view.path()));
+            made.iter().for_each(|(_, view)| output::path(view));
         }
         let mut exit = DONE;
-        for (id, blocker) in
-            made.iter().filter_map(|(task, _)| Some((task.id(), task.blocker.as_ref()?)))
+        for (id, blocker) in made.iter().filter_map(|(task, _)| Some((task.id(), task.blocker()?)))
         {
             let hint = format!("`iop-agent integrate retry {id}` runs it again");
             output::error(&Error::new(format!("{id} is blocked: {}", blocker.detail())).hint(hint));
@@ -51,39 +51,14 @@ impl New {
         Ok(exit)
     }
 
-    pub fn make(&self, session: &Session) -> Result<Vec<(Task, View)>> {
-        let (workspace, defaults, mut seen) =
-            (&session.workspace, &session.settings.defaults, HashSet::new());
-        for id in &self.ids {
-            check_id(id)?;
-            if !seen.insert(id) {
-                return Err(Error::usage(format!("the id {id} is given twice"))
-                    .hint("give each task its own"));
-            }
-        }
-        let isolation = self.isolation.unwrap_or(defaults.isolation);
-        let specs =
-            self.ids.iter().map(|id| Spec { id: id.clone(), isolation, ..defaults.clone() });
+    pub fn make(&self, session: &Session) -> Result<Vec<(Task, PathBuf)>> {
+        self.ids.iter().try_for_each(|id| check_id(id))?;
+        let spec = |id: &String| Spec { id: id.clone(), ..session.settings.defaults.clone() };
+        let (specs, options) = (self.ids.iter().map(spec).collect(), session.pin_options()?);
+        let overrides = Overrides { isolation: self.isolation, ..Overrides::default() };
         session.supervise(Show::Little)?;
-        workspace.lock()?.add(specs.collect(), &session.pin_options()?, self.defer)?;
-        let made = self.ids.chunks(session.jobs(None)).flat_map(|ids| open_views(workspace, ids));
-        let made: Result<Vec<_>> = made.collect();
-        if made.is_err() {
-            // A task without a view has no work to lose, and would hold up the queue.
-            for id in
-                self.ids.iter().filter(|id| workspace.view(id).is_ok_and(|view| view.is_none()))
-            {
-                workspace.withdraw(id)?;
-            }
-        }
+        let made =
+            session.api.tasks().create(specs, &overrides, &options, self.defer, session.jobs(None));
         session.fail_if_stopped("task path ID").and(made)
     }
-}
-
-fn open_views(workspace: &Workspace, ids: &[String]) -> Vec<Result<(Task, View)>> {
-    std::thread::scope(|threads| {
-        let opening: Vec<_> =
-            ids.iter().map(|id| threads.spawn(|| workspace.open_view(id))).collect();
-        opening.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
-    })
 }

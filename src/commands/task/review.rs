@@ -2,14 +2,14 @@
 
 use iop_overlay::Result;
 
-use super::change;
-use crate::commands::not_blank;
+use crate::commands::arguments::not_blank;
+use crate::commands::change::change;
 use crate::session::{Exit, Global};
 
 /// Approve a task's change set, and queue it
 #[derive(clap::Args)]
 pub struct Approve {
-    /// The task's id
+    /// The task's id, or RUN/ID
     id: String,
     /// A note to keep with the approval
     #[arg(long, allow_hyphen_values = true)]
@@ -22,7 +22,7 @@ pub struct Approve {
 /// Reject a task's change set; the reason goes to whoever works on it next
 #[derive(clap::Args)]
 pub struct Reject {
-    /// The task's id
+    /// The task's id, or RUN/ID
     id: String,
     /// What must change
     #[arg(long, value_parser = not_blank, allow_hyphen_values = true)]
@@ -35,14 +35,16 @@ fn user() -> String {
 
 impl Approve {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        change(global, |it| it.approve(&self.id, &user(), self.reason, self.change_set.as_deref()))
+        change(global, |api| {
+            api.tasks().approve(&self.id, &user(), self.reason, self.change_set.as_deref())
+        })
     }
 }
 
 impl Reject {
     /// The task is blocked as asked, so this is done.
     pub fn run(self, global: &Global) -> Result<Exit> {
-        change(global, |it| it.reject(&self.id, &user(), &self.reason))
+        change(global, |api| api.tasks().reject(&self.id, &user(), &self.reason))
             .map(|_| crate::session::DONE)
     }
 }

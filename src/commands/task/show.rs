@@ -1,38 +1,41 @@
 //! `iop-agent task show`
 
-use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
 
-use iop_integrator::ledger::Receipt;
+use iop_integrator::api::{Receipt, Selection, TaskDetails};
 use iop_integrator::spec::Review;
-use iop_integrator::task::Revision;
+use iop_integrator::task::{Revision, TimelineEntry};
 use iop_overlay::Result;
 use serde_json::json;
 
 use crate::output::{self, field, json, list, rows};
 use crate::session::{DONE, Exit, Global, Intent};
 
+/// How many of its latest events are printed.
+const TIMELINE: usize = 100;
+
 pub fn show(global: &Global, id: &str) -> Result<Exit> {
-    let workspace = &global.open(Intent::Report)?.workspace;
-    let (task, situation) = (workspace.task(id)?, workspace.situation()?);
-    let receipts = workspace.ledger.read(|rows| rows.receipts_of(id))?;
-    let kept =
-        fs::read_dir(workspace.task_dir(id)).into_iter().flatten().flatten().map(|it| it.path());
-    let kept = kept
-        .filter(|it| it.ends_with("ignored") || it.extension().is_some_and(|it| it == "bundle"));
-    let kept: Vec<_> = kept.map(|path| json::path(&path)).collect();
+    let api = &global.open(Intent::Report)?.api;
+    let (reports, task) = (api.reports(), api.reports().task(id)?);
+    let situation = reports.situation(Selection::Current(std::slice::from_ref(&task.key)))?;
+    let TaskDetails { timeline, receipts, evidence } = reports.details(&task)?;
+    let kept: Vec<_> = evidence.iter().map(|path| json::path(path)).collect();
     if global.json {
         let revision = |(at, it): (usize, &Revision)| json!({"revision": at + 1, "change_set": it.change_set, "totals": it.totals});
-        let mut report = json::task(workspace, &situation, &task);
+        let mut report = json::task(api, &situation, &task);
         report["revisions"] = task.revisions.iter().enumerate().map(revision).collect();
         (report["schema"], report["spec"]) = (json::SCHEMA.into(), json!(task.spec));
         (report["approval"], report["receipts"]) = (json!(task.approval), json!(receipts));
-        (report["log"], report["evidence"]) =
-            (json::path(&workspace.log_path(id)).into(), kept.into());
+        (report["log"], report["evidence"]) = (json::path(&reports.log(&task)).into(), kept.into());
+        let entry =
+            |it: &TimelineEntry| json!({"time": it.moment.time, "text": it.event.to_string()});
+        report["timeline"] = timeline.iter().map(entry).collect();
         output::json(&report);
         return Ok(DONE);
     }
 
-    rows::table(workspace, &situation, &[&task]);
+    rows::table(api, &situation, &[&task]);
+    field("name", task.full_name());
     let spec = &task.spec;
     let review = spec
         .review
@@ -49,7 +52,7 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     field("checks", list(spec.checks.iter().map(|it| format!("{}: {}", it.name, it.run))));
     field("after", spec.after.join(", "));
     field("paths", spec.paths.join(", "));
-    field("view", workspace.view(id)?.map(|it| json::path(&it.path())).unwrap_or_default());
+    field("view", reports.view(&task).map(|it| json::path(&it.path)).unwrap_or_default());
     let revisions = task.revisions.iter().zip(1..);
     field(
         "revisions",
@@ -60,10 +63,18 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     field("left out", list(task.revision().iter().flat_map(|it| &it.left_out)));
     field("approval", list(&task.approval));
     field("receipts", list(receipts.iter().map(receipt)));
+    let recent = &timeline[timeline.len().saturating_sub(TIMELINE)..];
+    field("timeline", list(recent.iter().map(timeline_line)));
     field("evidence", list(kept));
-    field("blocker", list(task.blocker.iter().map(|it| format!("{}: {}", it.kind, it.detail()))));
+    field("blocker", list(task.blocker().map(|it| format!("{}: {}", it.kind, it.detail()))));
     rows::next(situation.action(&task).as_ref());
     Ok(DONE)
+}
+
+fn timeline_line(entry: &TimelineEntry) -> String {
+    let time =
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(entry.moment.time));
+    format!("{time}  {}", entry.event.to_string().replace('\n', " "))
 }
 
 fn receipt(receipt: &Receipt) -> String {

@@ -1,4 +1,5 @@
 use iop_guard::Guard;
+use iop_integrator::api::Templates;
 use iop_integrator::spec::{Check, Drift, Isolation, Review};
 
 use super::*;
@@ -41,7 +42,7 @@ fn every_task_key_reaches_the_spec() {
         selfcheck: Some("cargo check".into()),
         review: Some(Review::Manual),
         resolve: Some("./resolver".into()),
-        checks: vec![verify],
+        checks: [verify].into(),
         after: vec!["earlier".into()],
         paths: vec!["src/api/**".into()],
         repositories: Default::default(),

@@ -6,25 +6,25 @@ use std::path::Path;
 use bytes::Bytes;
 use iop_overlay::{ChangeSet, Contents, Error, Hash, Result};
 
-use crate::history::{History, Sides};
+use crate::history::{History, MergeInputs};
+use crate::resources::Resources;
 use crate::task::{Blocker, BlockerKind, Pin, some_of};
-use crate::workspace::Workspace;
 
 /// A predecessor's own work.
-pub struct Part {
+pub struct PredecessorWork {
     pub id: String,
     pub after: Vec<String>,
     pub change_set: ChangeSet,
     /// What its own predecessors gave it to build on.
-    pub prior: Option<ChangeSet>,
+    pub inherited: Option<ChangeSet>,
 }
 
 /// The parts of all direct and indirect predecessors, each after its own. `find` gives `None` for
 /// one whose work is in the snapshot.
 pub fn ancestors(
     after: Vec<String>,
-    find: impl Fn(&str) -> Result<Option<Part>>,
-) -> Result<Vec<Part>> {
+    find: impl Fn(&str) -> Result<Option<PredecessorWork>>,
+) -> Result<Vec<PredecessorWork>> {
     let (mut ordered, mut seen) = (Vec::new(), HashSet::new());
     let mut path = vec![(None, after.into_iter())];
     while let Some((_, rest)) = path.last_mut() {
@@ -60,22 +60,22 @@ impl Contents for Holders {
 impl<'a> Foundation<'a> {
     /// Merges the parts as the queue would. A conflict among them is the dependent's blocker.
     pub fn lay(
-        workspace: &'a Workspace,
+        res: &'a Resources,
         pin: Pin,
-        parts: Vec<Part>,
+        parts: Vec<PredecessorWork>,
     ) -> Result<Result<Self, Blocker>> {
-        let mut history = History::between(workspace, pin, pin)?;
+        let mut history = History::between(&res.ledger, &res.storage, pin, pin)?;
         let mut holders = Holders(Vec::new());
         // The parts so far that no other builds on.
         let mut tips = Vec::<String>::new();
-        for Part { id, after, change_set, prior } in parts {
+        for PredecessorWork { id, after, change_set, inherited } in parts {
             tips.retain(|tip| !after.contains(tip));
             holders.0.push(Box::new(change_set.clone()));
             if tips.is_empty() && change_set.base == history.base.fingerprint() {
                 history.assume(&change_set.operations);
             } else {
-                let merged = Sides::new(&history, &change_set.operations, &holders)
-                    .on(prior.as_ref())
+                let merged = MergeInputs::new(&history, &change_set.operations, &holders)
+                    .on(inherited.as_ref())
                     .merge(&id)?;
                 if !merged.conflicts.is_empty() {
                     let Blocker { paths, evidence, .. } =
@@ -95,7 +95,7 @@ impl<'a> Foundation<'a> {
     /// Writes it into `dir` as one change set.
     pub fn store(&self, dir: &Path) -> Result<ChangeSet> {
         let (history, base) = (&self.history, self.history.base.fingerprint());
-        let contents = Sides::new(history, &[], &self.holders);
+        let contents = MergeInputs::new(history, &[], &self.holders);
         ChangeSet::create(dir, base, history.operations.clone(), &contents)
     }
 }

@@ -12,31 +12,31 @@ use iop_overlay::{
 };
 use parking_lot::Mutex;
 
-use super::History;
+use super::expected::History;
 use crate::merge::{Base, Conflict, Merge};
 use crate::operations::{self, compose};
 
-pub struct Sides<'a> {
+pub struct MergeInputs<'a> {
     history: &'a History<'a>,
     theirs: &'a [Operation],
     contents: &'a dyn Contents,
     /// What leads from the snapshot to the tree that theirs was made on.
-    prior: Option<&'a ChangeSet>,
+    inherited: Option<&'a ChangeSet>,
     /// Content of operations that the history only assumes.
-    pub assumed: Vec<&'a Merged>,
+    pub assumed: Vec<&'a MergedChanges>,
     /// A path that holds each pinned content that the merge has been told of.
     places: Mutex<HashMap<Hash, RepoPath>>,
 }
 
 /// From the workspace to the candidate, with every content that this names.
 #[derive(Debug, Clone, Default)]
-pub struct Merged {
+pub struct MergedChanges {
     pub operations: Vec<Operation>,
     pub conflicts: Vec<Conflict>,
     contents: HashMap<Hash, Bytes>,
 }
 
-impl Merged {
+impl MergedChanges {
     /// Appends a later merge.
     pub fn then(&mut self, later: &Self) {
         compose(&mut self.operations, &later.operations);
@@ -44,13 +44,13 @@ impl Merged {
     }
 }
 
-impl Contents for Merged {
+impl Contents for MergedChanges {
     fn content(&self, hash: Hash) -> Result<Bytes> {
         self.contents.get(&hash).cloned().ok_or_else(|| Error::new("the merge lacks a content"))
     }
 }
 
-impl<'a> Sides<'a> {
+impl<'a> MergeInputs<'a> {
     pub fn new(
         history: &'a History<'a>,
         theirs: &'a [Operation],
@@ -60,14 +60,14 @@ impl<'a> Sides<'a> {
             history,
             theirs,
             contents,
-            prior: None,
+            inherited: None,
             assumed: Vec::new(),
             places: Mutex::default(),
         }
     }
 
-    pub fn on(self, prior: Option<&'a ChangeSet>) -> Self {
-        Self { prior, ..self }
+    pub fn on(self, inherited: Option<&'a ChangeSet>) -> Self {
+        Self { inherited, ..self }
     }
 
     /// The base is the snapshot, but where theirs starts from something else: an undo does, and so
@@ -76,8 +76,8 @@ impl<'a> Sides<'a> {
         let to_snapshot = |it: &Operation| {
             Operation::new(it.at.clone(), it.old, self.history.base.version(&it.at))
         };
-        let prior = self.prior.iter().flat_map(|it| &it.operations);
-        let elsewhere = prior.filter(|it| operations::find(self.theirs, &it.at).is_none());
+        let inherited = self.inherited.iter().flat_map(|it| &it.operations);
+        let elsewhere = inherited.filter(|it| operations::find(self.theirs, &it.at).is_none());
         let all = self
             .theirs
             .iter()
@@ -89,21 +89,22 @@ impl<'a> Sides<'a> {
     }
 
     /// `task` names their side in markers.
-    pub fn merge(&self, task: &str) -> Result<Merged> {
+    pub fn merge(&self, task: &str) -> Result<MergedChanges> {
         let (snapshot, departures) = (&*self.history.base, self.departures());
         let mut ours = Cow::Borrowed(&self.history.operations);
         if !departures.is_empty() {
             let later = std::mem::replace(ours.to_mut(), departures.clone());
             compose(ours.to_mut(), &later);
         }
-        let mut merged = Merged::default();
+        let mut merged = MergedChanges::default();
         for repository in &snapshot.scope().repositories {
             let (id, theirs) = (&repository.id, operations::within(self.theirs, &repository.id));
             if theirs.is_empty() {
                 continue;
             }
             let departures = operations::within(&departures, id);
-            let base = Pinned { sides: self, snapshot, id, root: &repository.root, departures };
+            let base =
+                PinnedBase { inputs: self, snapshot, id, root: &repository.root, departures };
             let merge = Merge {
                 repository: id,
                 root: &snapshot.scope().real(&repository.root),
@@ -130,14 +131,14 @@ impl<'a> Sides<'a> {
     }
 }
 
-impl Contents for Sides<'_> {
+impl Contents for MergeInputs<'_> {
     fn content(&self, hash: Hash) -> Result<Bytes> {
         let lacking = match self.contents.content(hash) {
             Ok(content) => return Ok(content),
             Err(error) => error,
         };
         let assumed = self.assumed.iter().find_map(|merged| merged.contents.get(&hash).cloned());
-        let assumed = assumed.or_else(|| self.prior?.get(hash));
+        let assumed = assumed.or_else(|| self.inherited?.get(hash));
         if let Some(content) = assumed.map(Ok).or(self.history.landed_content(hash).transpose()) {
             return content;
         }
@@ -153,23 +154,23 @@ impl Contents for Sides<'_> {
 }
 
 /// One repository at the merge base.
-struct Pinned<'a> {
-    sides: &'a Sides<'a>,
+struct PinnedBase<'a> {
+    inputs: &'a MergeInputs<'a>,
     snapshot: &'a Snapshot,
     id: &'a str,
     root: &'a [u8],
     departures: &'a [Operation],
 }
 
-impl Pinned<'_> {
+impl PinnedBase<'_> {
     fn remember(&self, path: &[u8], version: Option<Version>) -> Option<Version> {
-        let mut places = self.sides.places.lock();
+        let mut places = self.inputs.places.lock();
         places.entry(version?.hash).or_insert_with(|| RepoPath::new(self.id, path));
         version
     }
 }
 
-impl Base for Pinned<'_> {
+impl Base for PinnedBase<'_> {
     fn list(&self, dir: &[u8]) -> Result<Vec<(BString, Option<Version>)>> {
         let snapshot = self.snapshot;
         let mut entries = BTreeMap::<BString, Option<Version>>::new();

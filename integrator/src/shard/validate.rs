@@ -1,6 +1,5 @@
 //! Whether a change set from elsewhere could have been frozen from a view of this workspace.
 
-use bstr::ByteSlice;
 use iop_overlay::scope::Access;
 use iop_overlay::{Error, Operation, RepoPath, Result, Scope, path};
 
@@ -39,8 +38,7 @@ pub fn on_tree(history: &History, operations: &[Operation]) -> Result<()> {
     }
     let places = operations.iter().chain(&history.operations).map(|it| &it.at);
     for at in places.filter(|at| finally(at).is_some()) {
-        let mut parents =
-            at.path.find_iter("/").map(|end| RepoPath::new(&at.repository, &at.path[..end]));
+        let mut parents = path::ancestors(&at.path).map(|dir| RepoPath::new(&at.repository, dir));
         if let Some(parent) = parents.find(|it| finally(it).is_some()) {
             return Err(both(&parent));
         }

@@ -1,0 +1,165 @@
+//! What can be done to one task.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use iop_overlay::{Context, Error, Fault, Result, pin};
+
+use crate::flow::retire::{self, Loss};
+use crate::flow::{advance, dispatch, review, start, sync};
+use crate::ledger::Survive;
+use crate::resources::Resources;
+use crate::role::{RoleCommand, exit_code};
+use crate::spec::{Overrides, Spec};
+use crate::task::{Role, Task, TaskEvent, TaskKey, TaskState};
+use crate::views;
+use crate::workspace_lock::WorkspaceLock;
+
+pub struct TaskApi<'a>(pub(super) &'a Resources);
+
+impl TaskApi<'_> {
+    fn key(&self, name: &str) -> Result<TaskKey> {
+        Ok(self.0.ledger.read(|rows| rows.named(name))?.key.clone())
+    }
+
+    /// Makes open tasks on one snapshot, `jobs` views at a time, and gives each with its view's path.
+    /// `deferred` ones take no place in the queue until they are submitted.
+    pub fn create(
+        &self,
+        specs: Vec<Spec>,
+        overrides: &Overrides,
+        options: &pin::Options,
+        deferred: bool,
+        jobs: usize,
+    ) -> Result<Vec<(Task, PathBuf)>> {
+        let (res, mut seen) = (self.0, HashSet::new());
+        let ids: Vec<_> = specs.iter().map(|spec| spec.id.clone()).collect();
+        if let Some(id) = ids.iter().find(|id| !seen.insert(*id)) {
+            return Err(
+                Error::usage(format!("the id {id} is given twice")).hint("give each task its own")
+            );
+        }
+        let locked = WorkspaceLock::take(res)?;
+        let run = res.ledger.read(|rows| start::by_hand(rows, &ids))?;
+        let keys = dispatch::add(&locked, &run, specs, overrides, options, deferred, |_| Ok(()))?;
+        drop(locked);
+        let open = |key| advance::open_view(res, key).map(|(task, view)| (task, view.path()));
+        let made = keys.chunks(jobs).flat_map(|keys| {
+            std::thread::scope(|threads| {
+                let opening: Vec<_> =
+                    keys.iter().map(|key| threads.spawn(move || open(key))).collect();
+                opening
+                    .into_iter()
+                    .map(|it| it.join().expect("it does not panic"))
+                    .collect::<Vec<_>>()
+            })
+        });
+        let made: Result<Vec<_>> = made.collect();
+        // A task without a view has no work to lose, and would hold up the queue.
+        for key in keys.iter().filter(|_| made.is_err()) {
+            if views::find(&res.storage, key)?.is_none() {
+                res.ledger.append(key, Survive::Crash, TaskEvent::Discarded)?;
+            }
+        }
+        made
+    }
+
+    /// The first of `stem`, `stem-2` and so on that no task has or that is an open task's, and which.
+    pub fn place_for(&self, stem: &str) -> Result<(String, bool)> {
+        let ids = [stem.into()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+        for id in ids {
+            match self.0.ledger.read(|rows| rows.namesakes(&id))?.first() {
+                Some(task) if task.state != TaskState::Open => {}
+                task => return Ok((id, task.is_some())),
+            }
+        }
+        unreachable!("numbers do not end")
+    }
+
+    /// Mounts a task's view, making it if need be, and gives its path. An open task's setup runs.
+    pub fn mount(&self, name: &str) -> Result<(Task, PathBuf)> {
+        advance::open_view(self.0, &self.key(name)?).map(|(task, view)| (task, view.path()))
+    }
+
+    pub fn unmount(&self, name: &str) -> Result<()> {
+        let (storage, key) = (&self.0.storage, &self.key(name)?);
+        let _claim = storage.require_claim(key)?;
+        views::unmount(storage, key, views::PATIENT)
+    }
+
+    /// Runs a program in a task's view, on this terminal, and gives its exit status.
+    pub fn exec(&self, name: &str, argv: &[OsString]) -> Result<i32> {
+        let (task, view) = advance::open_view(self.0, &self.key(name)?)?;
+        let role = if task.synced.is_some() { Role::Resolver } else { Role::Worker };
+        let snapshot = self.0.storage.snapshot(view.record.snapshot)?;
+        let mut command = RoleCommand::new(self.0, &task, role, &view, &snapshot)?;
+        (command.sandbox.interactive, command.sandbox.lease) = (true, None);
+        let server = view.server();
+        let status = command.command(argv)?.status().context(|| "cannot start the command")?;
+        if view.server() != server {
+            view.ready()?;
+            return Err(Error::new(
+                "the view's server died while the command ran, so its result is void",
+            )
+            .hint("the view is mounted again, with every closed file: run the command again"));
+        }
+        Ok(exit_code(status))
+    }
+
+    /// Hands in what the view holds: selfcheck, freeze, review, and into the queue.
+    pub fn submit(&self, name: &str) -> Result<Task> {
+        advance::submit(self.0, &self.key(name)?)
+    }
+
+    /// `seen` is the start of the hash that the reviewer read, if they give it.
+    pub fn approve(
+        &self,
+        name: &str,
+        by: &str,
+        reason: Option<String>,
+        seen: Option<&str>,
+    ) -> Result<Task> {
+        review::approve(self.0, &self.key(name)?, by, reason, seen)
+    }
+
+    pub fn reject(&self, name: &str, by: &str, reason: &str) -> Result<Task> {
+        review::reject(self.0, &self.key(name)?, by, reason)
+    }
+
+    /// Moves the view onto the present workspace. The task is then open, until it is submitted.
+    pub fn sync(&self, name: &str) -> Result<Task> {
+        let (res, key) = (self.0, &self.key(name)?);
+        let claim = res.storage.require_claim(key)?;
+        let task = res.ledger.task(key)?;
+        if task.state == (TaskState::Running { started: false }) && task.synced.is_none() {
+            return Err(task.refusal("has not run yet").hint("run `iop-agent run`"));
+        }
+        sync::sync(res, key, true)?;
+        drop(claim);
+        advance::open_view(res, key).map(|(task, _)| task)
+    }
+
+    /// What [`Self::discard`] would lose.
+    pub fn loss(&self, name: &str) -> Result<Loss> {
+        retire::loss(self.0, &self.0.ledger.read(|rows| rows.named(name))?)
+    }
+
+    pub fn discard(&self, name: &str) -> Result<Task> {
+        retire::discard(self.0, &self.key(name)?)
+    }
+
+    /// Ends the view of this name if it holds no unlanded work, and otherwise says why it stays.
+    pub fn release_view(&self, view: &str) -> Result<()> {
+        let (res, key) = (self.0, &TaskKey::new(view));
+        res.ledger.task(key)?;
+        match views::find(&res.storage, key)?.map(|_| retire::release(res, key)) {
+            Some(Err(why)) if why.fault != Fault::Stopped => {
+                let hint = why.hint.as_deref().unwrap_or("`iop-agent status` says what it needs");
+                res.observer.notice(format!("kept {key}: {why}; {hint}"));
+                Ok(())
+            }
+            released => released.unwrap_or(Ok(())),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The facts that can be appended to a task's history.
+
+use std::fmt;
+
+use iop_overlay::view::Backing;
+use iop_overlay::{Hash, RepoPath, pin};
+use serde::{Deserialize, Serialize};
+
+use super::blocker::Blocker;
+use super::facts::{Approval, InheritedChanges, Pin, Revision, Role, TaskFacts, TaskKey};
+use super::words::some_of;
+use crate::spec::{Overrides, Spec};
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs())
+}
+
+/// All that applying an event needs to know of the world.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub time: u64,
+    /// The ordinal that a task gets if the event sends it to the back of the queue.
+    pub back: u64,
+}
+
+/// An event, as the ledger keeps it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TimelineEntry {
+    #[serde(flatten)]
+    pub moment: Moment,
+    pub event: TaskEvent,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NewTask {
+    pub key: TaskKey,
+    pub number: u64,
+    pub run: u64,
+    pub spec: Spec,
+    pub overrides: Overrides,
+    pub predecessors: Vec<TaskKey>,
+    pub options: pin::Options,
+}
+
+/// Stored by name: add variants freely, and give new fields `#[serde(default)]`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TaskEvent {
+    /// The first event of a task.
+    Added(Box<NewTask>),
+    /// The first event of a task from a ledger that kept no events.
+    Migrated(Box<TaskFacts>),
+    /// Its plan, the settings or the command line say something else of it now.
+    Amended {
+        spec: Box<Spec>,
+        overrides: Overrides,
+        predecessors: Vec<TaskKey>,
+    },
+    /// Its snapshots are pinned in another way from now on, or from another place.
+    Repinned(Box<pin::Options>),
+    /// A plan has claimed a migrated task as its own.
+    Joined {
+        run: u64,
+    },
+    /// `inherited`: the unlanded work of predecessors, which it starts on.
+    Dispatched {
+        pin: Pin,
+        deferred: bool,
+        inherited: Option<Hash>,
+    },
+    /// Its work was done elsewhere, and waits to be released. `blocker`: that work is outside its scope.
+    Imported {
+        revision: Revision,
+        inherited: Option<Hash>,
+        blocker: Option<Blocker>,
+    },
+    /// It was made on work that has yet to land, so it leaves the queue until then.
+    HeldBack,
+    /// Its revision goes on to review, or into the queue.
+    Released,
+    ViewMade {
+        backing: Backing,
+        layer: String,
+    },
+    SetupPassed {
+        name: String,
+    },
+    /// Its worker or resolver starts.
+    Started {
+        role: Role,
+    },
+    /// The role that was to run has no command, so a person takes it.
+    Opened,
+    WorkDone {
+        boot: Option<String>,
+    },
+    /// Its worker is given this, if it has attempts left. Otherwise it is blocked.
+    Failed(Blocker),
+    Blocked(Blocker),
+    /// A person hands in what its view holds.
+    Submitted,
+    /// `blocker`: what the gate found.
+    Frozen {
+        revision: Revision,
+        blocker: Option<Blocker>,
+    },
+    Approved(Approval),
+    Rejected(Blocker),
+    /// Its view is on the present workspace now. `by_hand`: no resolver runs.
+    Synced {
+        conflicts: Vec<RepoPath>,
+        by_hand: bool,
+    },
+    Deferred,
+    /// `seen`: the workspace that the user accepts, if the queue blocked it.
+    Retried {
+        seen: Option<Pin>,
+    },
+    VerifyStarted,
+    VerifyAbandoned,
+    /// The queue could not land it. Its resolver is next, if it has one for that.
+    TurnedAway(Blocker),
+    Landed {
+        inherited: Option<InheritedChanges>,
+    },
+    /// `earlier_remains`: it has another landing, which stays.
+    Undone {
+        earlier_remains: bool,
+    },
+    /// Whether its view holds source edits that came after its landing.
+    NewerEdits(bool),
+    /// Its unlanded work is dropped. A landed task stays landed.
+    Discarded,
+    /// It landed, the user took its work out of the workspace, and now says that this is meant.
+    WrittenOff,
+}
+
+/// A line of a timeline.
+impl fmt::Display for TaskEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let and = |blocker: &Option<Blocker>| {
+            blocker.as_ref().map(|it| format!("; {}", it.summary)).unwrap_or_default()
+        };
+        f.write_str(&match self {
+            Self::Added(task) => format!("added to run {}", task.run),
+            Self::Migrated(task) => {
+                format!("taken over from an earlier release as {}", task.stage())
+            }
+            Self::Amended { .. } => "its commands or rules changed".into(),
+            Self::Repinned(_) => "the workspace's place or pin settings changed".into(),
+            Self::Joined { run } => format!("joined run {run}"),
+            Self::Dispatched { pin, .. } => {
+                format!("dispatched on snapshot {}", pin.snapshot.short())
+            }
+            Self::Imported { revision, blocker, .. } => {
+                format!("imported as {}{}", revision.change_set.short(), and(blocker))
+            }
+            Self::HeldBack => "left the queue until its predecessors land".into(),
+            Self::Released => "took its place in the queue".into(),
+            Self::ViewMade { .. } => "view made".into(),
+            Self::SetupPassed { name } if name.is_empty() => "setup passed".into(),
+            Self::SetupPassed { name } => format!("the setup of {name} passed"),
+            Self::Started { role } => format!("{role} started"),
+            Self::Opened => "opened for work by hand".into(),
+            Self::WorkDone { .. } => "work done".into(),
+            Self::Failed(blocker) => format!("failed: {}", blocker.summary),
+            Self::Blocked(blocker) => format!("blocked: {}", blocker.summary),
+            Self::Submitted => "submitted".into(),
+            Self::Frozen { revision, blocker } => {
+                format!("frozen as {}{}", revision.change_set.short(), and(blocker))
+            }
+            Self::Approved(approval) => format!("approved {approval}"),
+            Self::Rejected(blocker) => blocker.summary.clone(),
+            Self::Synced { conflicts, .. } if conflicts.is_empty() => "synced".into(),
+            Self::Synced { conflicts, .. } => format!("synced; conflict in {}", some_of(conflicts)),
+            Self::Deferred => "deferred".into(),
+            Self::Retried { .. } => "retried".into(),
+            Self::VerifyStarted => "verify started".into(),
+            Self::VerifyAbandoned => "verify abandoned".into(),
+            Self::TurnedAway(blocker) => format!("could not land: {}", blocker.summary),
+            Self::Landed { .. } => "landed".into(),
+            Self::Undone { .. } => "landing undone".into(),
+            Self::NewerEdits(true) => "its view holds newer edits".into(),
+            Self::NewerEdits(false) => "its view holds no newer edits".into(),
+            Self::Discarded => "discarded".into(),
+            Self::WrittenOff => "discarded, since its work was taken out of the workspace".into(),
+        })
+    }
+}

@@ -1,0 +1,287 @@
+//! What is known of a task, and the questions that this answers.
+
+use std::fmt;
+
+use iop_overlay::scope::Access;
+use iop_overlay::snapshot::LeftOut;
+use iop_overlay::view::Backing;
+use iop_overlay::{Hash, RepoPath, Scope, pin};
+use serde::{Deserialize, Serialize};
+
+use super::blocker::Blocker;
+use super::words::display_as_stored;
+use crate::patch::Totals;
+use crate::spec::{Overrides, Review, Spec};
+
+display_as_stored!(Stage, Role);
+
+/// Names one task among those of all runs, in the ledger and on the disk. It is the task's id, or
+/// `ID@RUN` if an earlier task has that. It prints as the id.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskKey(String);
+
+impl TaskKey {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn id(&self) -> &str {
+        self.0.split_once('@').map_or(&self.0, |(id, _)| id)
+    }
+}
+
+impl fmt::Display for TaskKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.id())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TaskState {
+    /// For its predecessors to land.
+    Waiting,
+    /// A person or an outside agent works in its view.
+    Open,
+    /// Its worker or resolver is to run. `started`: it has been, and is at work or was interrupted.
+    Running {
+        started: bool,
+    },
+    /// `resolve` will sync it and run once it heads the queue, when nothing can land before it.
+    AwaitingResolver,
+    /// `boot` names the start of the machine in which its worker wrote. A power cut may have cut
+    /// those writes.
+    Checking {
+        boot: Option<String>,
+    },
+    Reviewing,
+    Queued,
+    Verifying,
+    Blocked(Blocker),
+    /// `newer_edits`: its view holds source edits that came after. `undone`: a later landing of it
+    /// was taken back.
+    Landed {
+        newer_edits: bool,
+        undone: bool,
+    },
+    /// `undone`: it had landed, and that was taken back.
+    Discarded {
+        undone: bool,
+    },
+}
+
+/// A state as users know it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Waiting,
+    Open,
+    Running,
+    Checking,
+    Reviewing,
+    Queued,
+    Verifying,
+    Landed,
+    /// It landed, and the disk no longer has its work. The ledger alone never says this.
+    Absent,
+    Blocked,
+    Discarded,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Setup,
+    Worker,
+    Selfcheck,
+    Reviewer,
+    Resolver,
+    Verify,
+    /// Whoever drives the queue: its command is all there is to do.
+    Integrator,
+    /// The owner of the workspace, whose word is needed.
+    User,
+}
+
+/// A snapshot, and the last landing that it has in it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    pub snapshot: Hash,
+    pub landing: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub change_set: Hash,
+    /// What it was made on.
+    pub base: Pin,
+    /// The workspace that drift is measured from: `base`, until a retry accepts a later one.
+    pub seen: Pin,
+    pub totals: Totals,
+    pub left_out: Vec<LeftOut>,
+    /// The layer's generation at the freeze. While that stands, the view holds nothing newer.
+    pub generation: Option<(u64, u64)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub change_set: Hash,
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+impl fmt::Display for Approval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} by {}", self.change_set.short(), self.by)?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
+
+/// A change set that a task's view holds, and that is not the task's to land.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InheritedChanges {
+    pub change_set: Hash,
+    /// The layer of that view. `None` until the view is made.
+    pub layer: Option<String>,
+}
+
+/// What a task's events add up to. Fields added later take `#[serde(default)]`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TaskFacts {
+    pub key: TaskKey,
+    /// Its place among all tasks, from 1.
+    pub number: u64,
+    pub run: u64,
+    /// As its plan and the settings last gave it, with `overrides` laid over that.
+    pub spec: Spec,
+    pub overrides: Overrides,
+    /// The tasks that `spec.after` names.
+    pub predecessors: Vec<TaskKey>,
+    /// How its snapshots are pinned.
+    pub options: pin::Options,
+    pub state: TaskState,
+    /// When it came to this state, in seconds since 1970.
+    pub since: u64,
+    /// A blocked task keeps its last ordinal for show, and holds up no other.
+    pub ordinal: Option<u64>,
+    /// What its first view is made on. A view's own record says what it is on now.
+    pub dispatched: Option<Pin>,
+    pub backing: Option<Backing>,
+    /// The setups that have passed in its view: a repository's id, or "" for the task's own.
+    pub set_up: Vec<String>,
+    /// Failures that the worker was given, and runs of `resolve`.
+    pub failures: u32,
+    pub resolutions: u32,
+    /// From a sync until it is queued again: the paths that were left in conflict.
+    pub synced: Option<Vec<RepoPath>>,
+    /// The last failure, for whoever works on it next.
+    pub feedback: Option<String>,
+    pub revisions: Vec<Revision>,
+    pub inherited: Option<InheritedChanges>,
+    pub approval: Option<Approval>,
+    /// The change set whose `scope` blocker the user overruled.
+    pub waived: Option<Hash>,
+}
+
+impl TaskFacts {
+    pub fn id(&self) -> &str {
+        &self.spec.id
+    }
+
+    /// `RUN/ID`, which names it whatever other tasks there are.
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.run, self.id())
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.options.scope
+    }
+
+    pub fn revision(&self) -> Option<&Revision> {
+        self.revisions.last()
+    }
+
+    pub fn stage(&self) -> Stage {
+        match self.state {
+            TaskState::Waiting => Stage::Waiting,
+            TaskState::Open => Stage::Open,
+            TaskState::Running { .. } | TaskState::AwaitingResolver => Stage::Running,
+            TaskState::Checking { .. } => Stage::Checking,
+            TaskState::Reviewing => Stage::Reviewing,
+            TaskState::Queued => Stage::Queued,
+            TaskState::Verifying => Stage::Verifying,
+            TaskState::Blocked(_) => Stage::Blocked,
+            TaskState::Landed { .. } => Stage::Landed,
+            TaskState::Discarded { .. } => Stage::Discarded,
+        }
+    }
+
+    pub fn blocker(&self) -> Option<&Blocker> {
+        if let TaskState::Blocked(blocker) = &self.state { Some(blocker) } else { None }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.stage(), Stage::Landed | Stage::Discarded)
+    }
+
+    pub fn has_landed(&self) -> bool {
+        self.stage() == Stage::Landed
+    }
+
+    pub fn is_queued(&self) -> bool {
+        matches!(self.state, TaskState::Queued | TaskState::Verifying)
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.state == TaskState::Running { started: true }
+    }
+
+    pub fn has_newer_edits(&self) -> bool {
+        matches!(self.state, TaskState::Landed { newer_edits: true, .. })
+    }
+
+    pub fn is_undone(&self) -> bool {
+        use TaskState::{Discarded, Landed};
+        matches!(self.state, Landed { undone: true, .. } | Discarded { undone: true })
+    }
+
+    /// Whether it has a place in the queue, so that later tasks wait for it.
+    pub fn is_in_line(&self) -> bool {
+        self.ordinal.is_some() && !self.is_finished() && self.blocker().is_none()
+    }
+
+    /// Whether a command of iop-agent's running is what it needs next.
+    pub fn is_automatic(&self) -> bool {
+        match self.stage() {
+            Stage::Running | Stage::Checking => true,
+            Stage::Reviewing => matches!(self.spec.review, Some(Review::Command(_))),
+            _ => false,
+        }
+    }
+
+    pub fn is_approved(&self, change_set: Hash) -> bool {
+        self.spec.review.is_none()
+            || self.approval.as_ref().is_some_and(|approval| approval.change_set == change_set)
+    }
+
+    /// Its revision, once a shard has no more to do for it. A manual review is the importer's.
+    pub fn exportable(&self) -> Option<&Revision> {
+        let awaits_person = self.state == TaskState::Reviewing && !self.is_automatic();
+        self.revision().filter(|_| self.is_queued() || awaits_person)
+    }
+
+    /// The change set that this layer of the task holds already. A sync makes a layer without one.
+    pub fn inherited_in(&self, layer: &str) -> Option<Hash> {
+        let is_there = |it: &&InheritedChanges| it.layer.as_ref().is_none_or(|it| it == layer);
+        self.inherited.as_ref().filter(is_there).map(|inherited| inherited.change_set)
+    }
+
+    /// `None` for a repository outside its scope.
+    pub fn access(&self, repository: &str) -> Option<Access> {
+        self.spec.access(self.scope(), repository)
+    }
+}

@@ -1,0 +1,353 @@
+//! The state machine. [`Task::apply`] is the only thing that changes a task.
+
+use std::ops::Deref;
+
+use iop_overlay::{Error, Fault, Hash, Result};
+use serde::{Deserialize, Serialize};
+
+use super::blocker::{Blocker, BlockerKind};
+use super::event::{Moment, NewTask, TaskEvent, TimelineEntry};
+use super::facts::{InheritedChanges, Pin, Revision, TaskFacts, TaskState};
+
+/// A task's facts, which can be read and never set.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task(TaskFacts);
+
+impl Deref for Task {
+    type Target = TaskFacts;
+
+    fn deref(&self) -> &TaskFacts {
+        &self.0
+    }
+}
+
+impl Task {
+    /// The task that a first event makes.
+    pub fn begin(event: &TaskEvent, moment: Moment) -> Result<Self> {
+        let NewTask { key, number, run, spec, overrides, predecessors, options } = match event {
+            TaskEvent::Added(new) => (**new).clone(),
+            TaskEvent::Migrated(facts) => return Ok(Self((**facts).clone())),
+            _ => return Err(Error::new(format!("a task cannot begin with: {event}"))),
+        };
+        Ok(Self(TaskFacts {
+            key,
+            number,
+            run,
+            spec,
+            overrides,
+            predecessors,
+            options,
+            state: TaskState::Waiting,
+            since: moment.time,
+            ordinal: None,
+            dispatched: None,
+            backing: None,
+            set_up: Vec::new(),
+            failures: 0,
+            resolutions: 0,
+            synced: None,
+            feedback: None,
+            revisions: Vec::new(),
+            inherited: None,
+            approval: None,
+            waived: None,
+        }))
+    }
+
+    /// The task that a whole timeline makes.
+    pub fn replay(timeline: &[TimelineEntry]) -> Result<Self> {
+        let (first, rest) = timeline.split_first().ok_or(Error::new("the timeline is empty"))?;
+        let task = Self::begin(&first.event, first.moment)?;
+        rest.iter().try_fold(task, |task, entry| task.apply(&entry.event, entry.moment))
+    }
+
+    /// The task after an event, or the refusal of an event that cannot happen to it now. Pure.
+    pub fn apply(&self, event: &TaskEvent, moment: Moment) -> Result<Self> {
+        self.permits(event)?;
+        let mut transition = Transition { task: self.0.clone(), moment };
+        transition.take(event.clone());
+        Ok(Self(transition.task))
+    }
+
+    /// Refuses as [`Self::apply`] would, for a step that must know before it does its work.
+    pub fn permits(&self, event: &TaskEvent) -> Result<()> {
+        use TaskEvent as E;
+        use TaskState as S;
+        let (task, state) = (&self.0, &self.0.state);
+        let has_revision = task.revision().is_some();
+        let has_work = has_revision || task.dispatched.is_some();
+        let in_review = *state == S::Reviewing
+            || has_revision && task.blocker().is_some_and(|it| it.kind == BlockerKind::Review);
+        let (permitted, why) = match event {
+            E::Added(_) | E::Migrated(_) => (false, "exists already"),
+            E::Amended { .. } | E::Repinned(_) | E::Joined { .. } => (true, ""),
+            E::ViewMade { .. } | E::SetupPassed { .. } => (has_work, "has no view"),
+            E::Dispatched { .. } | E::Imported { .. } => {
+                (*state == S::Waiting && !has_work, "has begun already")
+            }
+            E::HeldBack => (task.is_queued(), "is not queued"),
+            E::Released => (*state == S::Waiting && has_revision, "is not held back"),
+            E::Started { .. } | E::Opened => (matches!(state, S::Running { .. }), "is not to run"),
+            E::WorkDone { .. } => (task.has_started(), "is not at work"),
+            E::Failed(_) => (task.is_automatic() || *state == S::Reviewing, "is not at work"),
+            E::Blocked(_) => (!task.is_finished(), "has finished"),
+            E::Submitted | E::Synced { .. } => {
+                (has_work && !matches!(state, S::Discarded { .. }), "has no view")
+            }
+            E::Frozen { .. } => (matches!(state, S::Checking { .. }), "is not being checked"),
+            E::Approved(approval) => {
+                let is_last =
+                    task.revision().is_some_and(|it| it.change_set == approval.change_set);
+                (in_review && is_last, "is not up for review")
+            }
+            E::Rejected(_) => (in_review || task.is_queued(), "is not up for review"),
+            E::Deferred => {
+                let holds = !task.is_finished() && !matches!(state, S::Waiting | S::Blocked(_));
+                (holds, "holds nobody")
+            }
+            E::Retried { .. } => (task.blocker().is_some(), "is not blocked"),
+            E::VerifyStarted | E::TurnedAway(_) => (task.is_queued(), "is not queued"),
+            E::VerifyAbandoned => (*state == S::Verifying, "is not being verified"),
+            // A finished task lands again after an undo, or after the user took its work out.
+            E::Landed { .. } => {
+                (has_revision && (task.is_queued() || task.is_finished()), "is not queued")
+            }
+            E::Undone { .. } => (task.is_finished(), "has not landed"),
+            E::NewerEdits(_) | E::WrittenOff => (task.has_landed(), "has not landed"),
+            E::Discarded => (true, ""),
+        };
+        if permitted { Ok(()) } else { Err(self.refusal(why)) }
+    }
+
+    /// `why` follows the id, as in "is not blocked".
+    pub fn refusal(&self, why: &str) -> Error {
+        Error::of(Fault::Refused, format!("{} {why}: it is {}", self.id(), self.stage()))
+            .hint("`iop-agent next` says what it needs")
+    }
+
+    /// Whether a retry merges its revision again, as opposed to running a role again.
+    pub fn was_turned_away(&self) -> bool {
+        use BlockerKind::{Conflict, Drift, Land, Verify};
+        let by_queue = |it: &Blocker| matches!(it.kind, Conflict | Verify | Drift | Land);
+        self.synced.is_none() && self.revision().is_some() && self.blocker().is_some_and(by_queue)
+    }
+}
+
+/// One permitted event, taking effect.
+struct Transition {
+    task: TaskFacts,
+    moment: Moment,
+}
+
+impl Transition {
+    fn take(&mut self, event: TaskEvent) {
+        let inherit = |change_set| InheritedChanges { change_set, layer: None };
+        let task = &mut self.task;
+        match event {
+            TaskEvent::Added(_) | TaskEvent::Migrated(_) => {}
+            TaskEvent::Amended { spec, overrides, predecessors } => {
+                (task.spec, task.overrides, task.predecessors) = (*spec, overrides, predecessors);
+                let approved = task.revision().is_some_and(|it| task.is_approved(it.change_set));
+                if task.is_queued() && !approved || task.state == TaskState::Reviewing && approved {
+                    self.pass_gate(None);
+                }
+            }
+            TaskEvent::Repinned(options) => task.options = *options,
+            TaskEvent::Joined { run } => task.run = run,
+            TaskEvent::Dispatched { pin, deferred, inherited } => {
+                (task.dispatched, task.inherited) = (Some(pin), inherited.map(inherit));
+                task.ordinal = (!deferred).then_some(self.moment.back);
+                self.start_work();
+            }
+            TaskEvent::Imported { revision, inherited, blocker } => {
+                task.revisions.push(revision);
+                // Its worker has had its attempts elsewhere.
+                (task.inherited, task.failures) = (inherited.map(inherit), task.spec.attempts);
+                blocker.into_iter().for_each(|blocker| self.block(blocker));
+            }
+            TaskEvent::HeldBack => self.wait(),
+            TaskEvent::Released => {
+                self.go_to_back();
+                self.pass_gate(None);
+            }
+            TaskEvent::ViewMade { backing, layer } => {
+                (task.backing, task.set_up) = (Some(backing), Vec::new());
+                task.inherited.iter_mut().for_each(|it| _ = it.layer.get_or_insert(layer.clone()));
+            }
+            TaskEvent::SetupPassed { name } => task.set_up.push(name),
+            TaskEvent::Started { .. } => {
+                if task.has_started() {
+                    let cause = "it was interrupted, and its view keeps what it wrote";
+                    task.feedback.get_or_insert(cause.into());
+                }
+                task.state = TaskState::Running { started: true };
+            }
+            TaskEvent::Opened => self.enter(TaskState::Open),
+            TaskEvent::WorkDone { boot } => self.enter(TaskState::Checking { boot }),
+            TaskEvent::Failed(blocker) => self.fail(blocker),
+            TaskEvent::Blocked(blocker) => self.block(blocker),
+            TaskEvent::Submitted => {
+                // A person has taken over: a failure now is theirs to see.
+                task.failures = task.failures.max(task.spec.attempts);
+                self.join_line();
+                self.enter(TaskState::Checking { boot: None });
+            }
+            TaskEvent::Frozen { revision, blocker } => {
+                self.add_revision(revision);
+                self.pass_gate(blocker);
+            }
+            TaskEvent::Approved(approval) => {
+                task.approval = Some(approval);
+                self.queue();
+            }
+            TaskEvent::Rejected(blocker) => {
+                task.approval = None;
+                self.fail(blocker);
+            }
+            TaskEvent::Synced { conflicts, by_hand } => {
+                let mut unsettled = task.synced.take().unwrap_or_default();
+                unsettled.retain(|it| !conflicts.contains(it));
+                task.synced = Some([unsettled, conflicts].concat());
+                (task.approval, task.set_up) = (None, Vec::new());
+                task.ordinal.take_if(|_| by_hand);
+                self.enter(if by_hand { TaskState::Open } else { READY_TO_RUN });
+            }
+            TaskEvent::Deferred => {
+                let needs_turn = task.is_queued() || task.state == TaskState::AwaitingResolver;
+                task.ordinal = needs_turn.then_some(self.moment.back);
+            }
+            TaskEvent::Retried { seen } => self.retry(seen),
+            TaskEvent::VerifyStarted => self.enter(TaskState::Verifying),
+            TaskEvent::VerifyAbandoned => self.enter(TaskState::Queued),
+            TaskEvent::TurnedAway(blocker) => self.turn_away(blocker),
+            TaskEvent::Landed { inherited } => {
+                task.inherited = inherited;
+                self.enter(TaskState::Landed { newer_edits: false, undone: false });
+            }
+            TaskEvent::Undone { earlier_remains } => {
+                task.inherited = None;
+                self.enter(match earlier_remains {
+                    true => TaskState::Landed { newer_edits: false, undone: true },
+                    false => TaskState::Discarded { undone: true },
+                });
+            }
+            TaskEvent::NewerEdits(newer_edits) => self.set_newer_edits(newer_edits),
+            TaskEvent::Discarded if task.is_finished() => self.set_newer_edits(false),
+            TaskEvent::Discarded | TaskEvent::WrittenOff => {
+                self.enter(TaskState::Discarded { undone: false });
+            }
+        }
+    }
+
+    fn enter(&mut self, state: TaskState) {
+        (self.task.state, self.task.since) = (state, self.moment.time);
+    }
+
+    fn set_newer_edits(&mut self, value: bool) {
+        if let TaskState::Landed { newer_edits, .. } = &mut self.task.state {
+            *newer_edits = value;
+        }
+    }
+
+    fn go_to_back(&mut self) {
+        self.task.ordinal = Some(self.moment.back);
+    }
+
+    /// A deferred, blocked or landed task rejoins the queue at the back.
+    fn join_line(&mut self) {
+        if !self.task.is_in_line() {
+            self.go_to_back();
+        }
+    }
+
+    fn wait(&mut self) {
+        self.task.ordinal = None;
+        self.enter(TaskState::Waiting);
+    }
+
+    fn start_work(&mut self) {
+        let has_command = self.task.spec.run.is_some() || self.task.synced.is_some();
+        self.enter(if has_command { READY_TO_RUN } else { TaskState::Open });
+    }
+
+    fn queue(&mut self) {
+        self.join_line();
+        self.enter(TaskState::Queued);
+        (self.task.synced, self.task.feedback) = (None, None);
+    }
+
+    fn add_revision(&mut self, revision: Revision) {
+        let hash: Hash = revision.change_set;
+        self.task.approval.take_if(|approval| approval.change_set != hash);
+        match self.task.revisions.last_mut() {
+            Some(last) if (last.change_set, last.base) == (hash, revision.base) => {
+                *last = Revision { seen: last.seen, ..revision };
+            }
+            _ => self.task.revisions.push(revision),
+        }
+    }
+
+    /// Sends its last revision on to review or into the queue, unless the gate found something.
+    fn pass_gate(&mut self, blocker: Option<Blocker>) {
+        let approved = self.task.revision().is_some_and(|it| self.task.is_approved(it.change_set));
+        match blocker {
+            Some(blocker) => self.fail(blocker),
+            None if approved => self.queue(),
+            None => self.enter(TaskState::Reviewing),
+        }
+    }
+
+    fn block(&mut self, blocker: Blocker) {
+        self.task.feedback = Some(blocker.detail());
+        self.enter(TaskState::Blocked(blocker));
+    }
+
+    fn fail(&mut self, blocker: Blocker) {
+        let task = &mut self.task;
+        task.failures += 1;
+        let can_mend = !blocker.retry && task.synced.is_none() && task.spec.run.is_some();
+        let again = can_mend && task.failures < task.spec.attempts && task.blocker().is_none();
+        self.block(blocker);
+        if again {
+            self.enter(READY_TO_RUN);
+        }
+    }
+
+    fn turn_away(&mut self, blocker: Blocker) {
+        let task = &mut self.task;
+        let resolves = matches!(blocker.kind, BlockerKind::Conflict | BlockerKind::Verify)
+            && task.spec.resolve.is_some()
+            && task.resolutions < task.spec.resolve_attempts.max(1);
+        task.approval.take_if(|_| blocker.kind == BlockerKind::Review);
+        self.block(blocker);
+        if resolves {
+            self.task.resolutions += 1;
+            self.go_to_back();
+            self.enter(TaskState::AwaitingResolver);
+        }
+    }
+
+    fn retry(&mut self, seen: Option<Pin>) {
+        self.go_to_back();
+        let task = &mut self.task;
+        let scope = task.blocker().filter(|it| it.kind == BlockerKind::Scope).map(|it| it.retry);
+        match (task.revision().cloned(), seen, scope) {
+            (Some(revision), Some(seen), _) => {
+                task.revisions.push(Revision { seen, ..revision });
+                task.state = TaskState::Reviewing;
+                self.pass_gate(None);
+            }
+            (Some(revision), _, Some(waivable)) => {
+                task.waived = waivable.then_some(revision.change_set);
+                self.enter(TaskState::Checking { boot: None });
+            }
+            (None, ..) if task.dispatched.is_none() => self.wait(),
+            _ => {
+                task.failures = 0;
+                self.start_work();
+            }
+        }
+    }
+}
+
+const READY_TO_RUN: TaskState = TaskState::Running { started: false };

@@ -1,0 +1,20 @@
+//! A task: what is known of it, the events that change it, and the one function that applies them.
+
+mod blocker;
+mod event;
+mod facts;
+mod machine;
+#[cfg(test)]
+pub(crate) mod samples;
+#[cfg(test)]
+mod tests;
+mod words;
+
+pub use blocker::{Blocker, BlockerKind};
+pub use event::{Moment, NewTask, TaskEvent, TimelineEntry, now};
+pub use facts::{
+    Approval, InheritedChanges, Pin, Revision, Role, Stage, TaskFacts, TaskKey, TaskState,
+};
+pub use machine::Task;
+pub(crate) use words::display_as_stored;
+pub use words::some_of;

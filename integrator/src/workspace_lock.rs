@@ -1,0 +1,175 @@
+//! The right to read the workspace as a whole, or to write it. Whoever takes it first brings the
+//! ledger into line with what the last landing did.
+
+use std::sync::Arc;
+
+use iop_overlay::{ChangeSet, Contents, Error, Fault, RepoPath, Result, Snapshot, pin};
+
+use crate::land::{self, Choice, Item, ItemState, Landing, Outcome};
+use crate::ledger::{LandingRecord, Survive};
+use crate::lock::Lock;
+use crate::observer::Update;
+use crate::resources::Resources;
+use crate::storage::SharedLock;
+use crate::task::{InheritedChanges, Pin, TaskEvent, TaskKey, some_of};
+use crate::{collect, operations, views};
+
+/// What a landing, or its recovery, left.
+#[derive(Debug, Clone, serde::Serialize)]
+pub struct SettledLanding {
+    pub task: String,
+    pub outcome: Outcome,
+    pub items: Vec<Item>,
+}
+
+pub struct WorkspaceLock<'a> {
+    pub res: &'a Resources,
+    /// What recovery found.
+    pub recovered: Option<SettledLanding>,
+    _lock: Lock,
+}
+
+impl<'a> WorkspaceLock<'a> {
+    pub fn take(res: &'a Resources) -> Result<Self> {
+        let lock = Lock::wait(&res.storage.lock_path(SharedLock::Workspace))?;
+        let mut locked = Self { res, recovered: None, _lock: lock };
+        locked.recovered = locked.recover()?;
+        Ok(locked)
+    }
+
+    /// Pins the workspace as it is now. The snapshot is safe from gc while it is held.
+    pub fn pin(&self, options: &pin::Options) -> Result<(Pin, Arc<Snapshot>)> {
+        let (res, _span) = (self.res, tracing::debug_span!("pin").entered());
+        self.require_own_tree()?;
+        self.require_reconciled()?;
+        let mut options = options.clone();
+        let hidden = res.rulebook.preferences.hide.iter().filter(|it| !options.hide.contains(it));
+        options.hide.extend(hidden.cloned().collect::<Vec<_>>());
+
+        let (progress, started) = (Arc::default(), std::time::Instant::now());
+        res.observer.tell(Update::Pinning(&progress));
+        let pinned = pin::pin(&res.storage.state, &options, &progress);
+        res.observer.tell(Update::Pinned(pinned.as_ref().ok(), started.elapsed()));
+        let snapshot = res.storage.share(pinned?);
+        tracing::debug!(snapshot = %snapshot.id.short(), took = ?started.elapsed(), "pinned");
+        if let Err(error) = collect::if_due(&res.ledger, &res.storage) {
+            res.observer.notice(format!("cannot free old state: {error}"));
+        }
+        let landing = res.ledger.read(|rows| rows.last_landing())?;
+        Ok((Pin { snapshot: snapshot.id, landing }, snapshot))
+    }
+
+    /// Refuses to touch another working tree that now stands in the place of this state's.
+    pub fn require_own_tree(&self) -> Result<()> {
+        let root = self.res.root.display();
+        match self.res.orphaned {
+            false => Ok(()),
+            true => Err(Error::of(Fault::Refused, format!("the working tree of this state has left {root}"))
+                .hint("if it has moved, run `iop-agent status` there; if not, `task diff ID` saves a task's work")),
+        }
+    }
+
+    /// Settles the landing that a crash interrupted, if there is one.
+    fn recover(&self) -> Result<Option<SettledLanding>> {
+        if self.res.orphaned {
+            return Ok(None);
+        }
+        let Some(landing) = land::recover(&self.res.storage.state.landing())? else {
+            return Ok(None);
+        };
+        let landing = self.settle(landing)?;
+        let task = &landing.task;
+        self.res.observer.notice(match landing.outcome {
+            Outcome::Landed => format!("finished the interrupted landing of {task}"),
+            Outcome::ReconcileRequired => {
+                format!("the interrupted landing of {task} needs your word")
+            }
+            _ => format!("rolled back the interrupted landing of {task}"),
+        });
+        Ok(Some(landing))
+    }
+
+    /// Records a landing, and only then lets go of its journal.
+    pub fn settle(&self, landing: Landing) -> Result<SettledLanding> {
+        let res = self.res;
+        let those = |state: ItemState| -> Vec<RepoPath> {
+            landing.items.iter().filter(|it| it.state == state).map(|it| it.at.clone()).collect()
+        };
+        let (waiting, mut skipped) =
+            (those(ItemState::ReconcileRequired), those(ItemState::Skipped));
+        skipped.sort();
+        let record = LandingRecord { skipped, ..serde_json::from_str(&landing.tag)? };
+        let key = &record.task;
+        let (operations, inherited) = match landing.outcome {
+            Outcome::Landed => (
+                Some(res.storage.change_set(record.change_set)?.operations),
+                // Worked out before the transaction, since it writes a change set.
+                if record.undo { None } else { self.landed_in_view(key)? },
+            ),
+            _ => (None, None),
+        };
+        res.ledger.write(Survive::PowerCut, |rows| {
+            rows.set("unreconciled", &waiting)?;
+            if operations.map(|it| rows.record(&record, &it)).transpose()? == Some(true) {
+                let event = match record.undo {
+                    true => TaskEvent::Undone { earlier_remains: !rows.standing(key)?.is_empty() },
+                    false => TaskEvent::Landed { inherited },
+                };
+                rows.append(key, event)?;
+            }
+            Ok(())
+        })?;
+        for saved in landing.items.iter().flat_map(|item| &item.saved) {
+            res.observer.notice(format!("your version of a file is saved as {}", saved.display()));
+        }
+        let (outcome, items) = (landing.outcome.clone(), landing.items.clone());
+        landing.finish().map(|()| SettledLanding { task: key.to_string(), outcome, items })
+    }
+
+    /// What a task's view holds that has now landed, so that later edits there count from it.
+    fn landed_in_view(&self, key: &TaskKey) -> Result<Option<InheritedChanges>> {
+        let (storage, task) = (&self.res.storage, self.res.ledger.task(key)?);
+        let Some(revision) = task.revision() else { return Ok(None) };
+        let view = views::find(storage, key)?;
+        let Some(view) = view.filter(|it| it.record.snapshot == revision.base.snapshot) else {
+            return Ok(None);
+        };
+        let change_set = match task.inherited_in(&view.record.layer) {
+            None => revision.change_set,
+            Some(_) if task.is_finished() => return Ok(task.inherited.clone()),
+            Some(earlier) => {
+                let parts =
+                    [storage.change_set(earlier)?, storage.change_set(revision.change_set)?];
+                let mut operations = parts[0].operations.clone();
+                operations::compose(&mut operations, &parts[1].operations);
+                let contents = |hash| parts[0].locate(hash).or_else(|_| parts[1].locate(hash));
+                let dir = storage.state.change_sets();
+                ChangeSet::create(&dir, parts[0].base, operations, &contents)?.hash
+            }
+        };
+        Ok(Some(InheritedChanges { change_set, layer: Some(view.record.layer) }))
+    }
+
+    /// Refuses to go on while a file waits for the user's word.
+    pub fn require_reconciled(&self) -> Result<()> {
+        match self.res.ledger.read(|rows| rows.unreconciled())? {
+            waiting if waiting.is_empty() => Ok(()),
+            waiting => {
+                Err(Error::new(format!("a landing left {} reconcile-required", some_of(&waiting)))
+                    .hint("run `iop-agent integrate recover`"))
+            }
+        }
+    }
+
+    /// Takes the user's word on some reconcile-required files, and recovers again.
+    pub fn reconcile(&mut self, choices: &[(RepoPath, Choice)]) -> Result<()> {
+        self.require_own_tree()?;
+        for (at, choice) in choices {
+            land::reconcile(&self.res.storage.state.landing(), at, *choice)?;
+        }
+        if !choices.is_empty() {
+            self.recovered = self.recover()?;
+        }
+        Ok(())
+    }
+}
