@@ -104,7 +104,7 @@ impl<'a> RemarkReader<'_, 'a> {
                 continue;
             }
             let is_label = match relation {
-                Relation::DependsOn => is_title || phrase.starts_line,
+                Relation::DependsOn => is_title || phrase.starts_line || names_a_section(words),
                 Relation::After => {
                     is_title
                         && phrase.starts_clause
@@ -122,7 +122,7 @@ impl<'a> RemarkReader<'_, 'a> {
                 return Err(self.error(
                     phrase,
                     "this states an order, but not which task waits for which",
-                    "write `T2 depends on T1`, or put [depends:T1] on each item that waits; \
+                    "write it with ids, as in `T4-T9 depend on T1-T3`, or put [depends:T1] on each item that waits; \
                      if it is only text, put it in <!-- a comment -->",
                 ));
             }
@@ -282,7 +282,7 @@ impl<'a> RemarkReader<'_, 'a> {
 fn phrase_at(words: &[ProseWord]) -> Option<(Relation, usize)> {
     PHRASES.iter().find_map(|&(first, second, relation)| {
         let is_whole = || second.is_empty() || words.get(1).is_some_and(|it| it.is_any(second));
-        (words.first()?.is_any(first) && is_whole())
+        (words.first().filter(|it| !it.is_code)?.is_any(first) && is_whole())
             .then_some((relation, 1 + usize::from(!second.is_empty())))
     })
 }
@@ -303,6 +303,11 @@ fn phrases<'w>(words: &'w [ProseWord]) -> impl Iterator<Item = (usize, Relation,
     })
 }
 
+fn names_a_section(words: &[ProseWord]) -> bool {
+    let kinds = "phase stage section part wave milestone step";
+    words.windows(2).any(|pair| pair[0].is_any(kinds) && is_number(pair[1].text))
+}
+
 fn says_nothing(words: &[ProseWord]) -> bool {
     let first = words.iter().find(|it| !it.is_any(": = -"));
     first.is_none_or(|it| it.is_any(NOTHING) || it.is_any(") ]"))
@@ -313,8 +318,11 @@ fn points_back(words: &[ProseWord]) -> bool {
     let words = &words[words.iter().take_while(|it| it.is_any(": the all of")).count()..];
     match words {
         [first, ..] if first.is_any("above") => true,
-        [first, second, ..] if first.is_any("# task tasks item items step steps phase") => {
+        [first, second, rest @ ..] if first.is_any("# task tasks item items step steps phase") => {
             is_number(second.text)
+                && rest.first().is_none_or(|it| {
+                    it.is_punctuation() || it.starts_line || it.is_any("and is are")
+                })
         }
         [first, rest @ ..]
             if first.is_any("previous preceding prior first last other others")

@@ -15,6 +15,8 @@ pub struct ProseWord<'t> {
     pub starts_line: bool,
     /// It starts a line or follows punctuation, as a remark or a label does.
     pub starts_clause: bool,
+    /// It is in backticks, so it can be an id but is no phrase.
+    pub is_code: bool,
 }
 
 impl ProseWord<'_> {
@@ -67,7 +69,13 @@ pub fn split<'t>(
         if first == '\n' {
             (starts_line, starts_clause) = (true, true);
         } else if !first.is_whitespace() && !"*_`\\\"'".contains(first) && !text.starts_with("](") {
-            let word = ProseWord { text, offset, starts_line, starts_clause };
+            let word = ProseWord {
+                text,
+                offset,
+                starts_line,
+                starts_clause,
+                is_code: offset < plain_until,
+            };
             words.extend(Some(word).filter(|_| length <= LONGEST_WORD));
             starts_clause = word.is_punctuation();
             starts_line &= word.is_punctuation();

@@ -182,6 +182,8 @@ fn a_dependency_in_words_is_obeyed() {
         ),
         ("\n\nT001 → T003 → T004. T004 depends on\nT002.", "T003 T002"),
         (" (depends on nothing)", ""),
+        (" (`dependsOn`, `requires`); after the #1280 merge", ""),
+        ("\n\nT003-T004 depend on T001-T002", "T001 T002"),
         (" (does not depend on T001)", ""),
         (" in code that depends on libc (requires UTF-8), after 3 retries", ""),
         (
@@ -219,6 +221,7 @@ fn a_dependency_or_a_limit_that_cannot_be_obeyed_is_refused() {
         (" [paths=src]", 5, "[paths:...]"),
         (" [files: src/a.rs]", 5, "[paths:...]"),
         ("\n\n[paths:src]", 7, "belongs to no item"),
+        ("\n\n**Core (Phase 2)**: Depends on Setup", 7, "which task waits"),
         ("\n\nDepends on: T001", 7, "which task waits"),
         ("\n\nOnce T001 is done, T002 can start.", 7, "which task waits"),
         ("\n## Phase 2 (depends on Phase 1)\n- [ ] T5 e", 6, "which task waits"),
