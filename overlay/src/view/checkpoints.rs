@@ -26,7 +26,9 @@ impl View {
     pub fn seal_without(&self, costly: &[BString]) -> Result<Checkpoint> {
         let _span = tracing::debug_span!("seal", view = self.name).entered();
         let _making = Checkpoint::keep_gc_away(&self.state)?;
-        let (record, worktrees) = (self.record.clone(), checkout::save_worktrees(self)?);
+        let (mut record, worktrees) = (self.record.clone(), checkout::save_worktrees(self)?);
+        // So that a fork which has not changed gives the checkpoint that it stands on.
+        record.layer = record.origin.take().unwrap_or(record.layer);
         let is_whole = costly.is_empty() || record.backing == Backing::Overlay;
         let label = serde_json::to_string(&SealedView { record, is_whole, worktrees })?;
         let Some(mount) = self.mount() else { return self.seal_copy(&label, costly) };
