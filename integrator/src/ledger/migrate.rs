@@ -104,6 +104,9 @@ impl Format1Task {
             inherited: self.prior,
             approval: self.approval,
             waived: self.waived,
+            checkpoints: Vec::new(),
+            start: None,
+            kept: None,
         })
     }
 }

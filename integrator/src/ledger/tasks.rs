@@ -74,6 +74,10 @@ impl Rows<'_> {
         self.all("SELECT json FROM tasks WHERE finished = 0 ORDER BY number", [])
     }
 
+    pub fn with_checkpoints(&self) -> Result<Vec<Task>> {
+        self.all("SELECT json FROM tasks WHERE json_array_length(json, '$.checkpoints') > 0", [])
+    }
+
     /// Counts the events of all tasks, so it grows with every change to one.
     pub fn version(&self) -> Result<u64> {
         Ok(self.number("SELECT seq FROM sqlite_sequence WHERE name = 'events'", [])?.unwrap_or(0))

@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use iop_overlay::layer::CheckpointId;
 use iop_overlay::view::Backing;
 use iop_overlay::{Hash, RepoPath, pin};
 use serde::{Deserialize, Serialize};
 
 use super::blocker::Blocker;
-use super::facts::{Approval, InheritedChanges, Pin, Revision, Role, TaskFacts, TaskKey};
+use super::facts::{
+    Approval, InheritedChanges, Pin, Revision, Role, Sheddable, TaskCheckpoint, TaskFacts, TaskKey,
+};
 use super::words::some_of;
 use crate::spec::{Overrides, Spec};
 
@@ -134,6 +137,29 @@ pub enum TaskEvent {
     Discarded,
     /// It landed, the user took its work out of the workspace, and now says that this is meant.
     WrittenOff,
+    Checkpointed(Box<TaskCheckpoint>),
+    /// Its view is as at this checkpoint. `restart`: for its interrupted command to start again.
+    Rewound {
+        to: String,
+        restart: bool,
+    },
+    /// Its view, which is yet to be made, stands on this checkpoint. `from` says whose that is.
+    Forked {
+        from: String,
+        checkpoint: Box<TaskCheckpoint>,
+    },
+    /// It has finished, and this checkpoint takes the place of its view and of all the others.
+    Kept {
+        checkpoint: Box<TaskCheckpoint>,
+        sheddable: Sheddable,
+    },
+    /// The checkpoint that it keeps has lost some paths, or was found to have none to lose.
+    Shed {
+        from: CheckpointId,
+        to: CheckpointId,
+        sheddable: Sheddable,
+    },
+    CheckpointsDropped,
 }
 
 /// A line of a timeline.
@@ -184,6 +210,15 @@ impl fmt::Display for TaskEvent {
             Self::NewerEdits(true) => "its view holds newer edits".into(),
             Self::NewerEdits(false) => "its view holds no newer edits".into(),
             Self::Discarded => "discarded".into(),
+            Self::Checkpointed(checkpoint) => format!("checkpoint {}", checkpoint.name),
+            Self::Rewound { to, .. } => format!("rewound to {to}"),
+            Self::Forked { from, .. } => format!("forked from {from}"),
+            Self::Kept { checkpoint, .. } => format!("its view is kept as {}", checkpoint.name),
+            Self::Shed { from, to, .. } if from == to => {
+                "what it keeps holds nothing hidden".into()
+            }
+            Self::Shed { .. } => "large or hidden paths went from what it keeps".into(),
+            Self::CheckpointsDropped => "its checkpoints were freed".into(),
             Self::WrittenOff => "discarded, since its work was taken out of the workspace".into(),
         })
     }

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use iop_overlay::layer::CheckpointId;
 use iop_overlay::scope::Access;
 use iop_overlay::snapshot::LeftOut;
+use iop_overlay::stat::Time;
 use iop_overlay::view::Backing;
 use iop_overlay::{Hash, RepoPath, Scope, pin};
 use serde::{Deserialize, Serialize};
@@ -149,6 +151,35 @@ pub struct InheritedChanges {
     pub layer: Option<String>,
 }
 
+/// A checkpoint of a task's view, with the facts that were true of the view then.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TaskCheckpoint {
+    pub name: String,
+    pub id: CheckpointId,
+    pub made: Time,
+    /// The role that was about to start.
+    pub role: Option<Role>,
+    pub pin: Pin,
+    /// The layer that the view began as.
+    pub origin: String,
+    pub set_up: Vec<String>,
+    pub synced: Option<Vec<RepoPath>>,
+    pub inherited: Option<InheritedChanges>,
+}
+
+/// What of a finished task's checkpoint may go before the rest.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sheddable {
+    /// What the task wrote and did not land.
+    pub ignored: Vec<LeftOut>,
+    /// Ignored directories that stay, because the task's source is in them.
+    pub spared: Vec<String>,
+    /// The `hide` patterns that it is known to hold nothing of.
+    pub hide: Vec<String>,
+    /// What has gone, and why.
+    pub gone: Vec<LeftOut>,
+}
+
 /// What a task's events add up to. Fields added later take `#[serde(default)]`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskFacts {
@@ -185,6 +216,15 @@ pub struct TaskFacts {
     pub approval: Option<Approval>,
     /// The change set whose `scope` blocker the user overruled.
     pub waived: Option<Hash>,
+    /// The oldest first.
+    #[serde(default)]
+    pub checkpoints: Vec<TaskCheckpoint>,
+    /// The one of them that a missing view is made from: a fork's first, or a finished task's last.
+    #[serde(default)]
+    pub start: Option<CheckpointId>,
+    /// Set once it has finished and `start` is all that it keeps.
+    #[serde(default)]
+    pub kept: Option<Sheddable>,
 }
 
 impl TaskFacts {
@@ -278,6 +318,20 @@ impl TaskFacts {
     pub fn inherited_in(&self, layer: &str) -> Option<Hash> {
         let is_there = |it: &&InheritedChanges| it.layer.as_ref().is_none_or(|it| it == layer);
         self.inherited.as_ref().filter(is_there).map(|inherited| inherited.change_set)
+    }
+
+    pub fn checkpoint(&self, name: &str) -> Option<&TaskCheckpoint> {
+        self.checkpoints.iter().find(|it| it.name == name)
+    }
+
+    /// The first of `stem-1`, `stem-2` and so on that names no checkpoint.
+    pub fn numbered_checkpoint(&self, stem: &str) -> String {
+        let mut names = (1..).map(|number| format!("{stem}-{number}"));
+        names.find(|name| self.checkpoint(name).is_none()).expect("numbers do not end")
+    }
+
+    pub fn starting_checkpoint(&self) -> Option<&TaskCheckpoint> {
+        self.checkpoints.iter().find(|it| Some(it.id) == self.start)
     }
 
     /// `None` for a repository outside its scope.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blocker::{Blocker, BlockerKind};
 use super::event::{Moment, NewTask, TaskEvent, TimelineEntry};
-use super::facts::{InheritedChanges, Pin, Revision, TaskFacts, TaskState};
+use super::facts::{InheritedChanges, Pin, Revision, TaskCheckpoint, TaskFacts, TaskState};
 
 /// A task's facts, which can be read and never set.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -51,6 +51,9 @@ impl Task {
             inherited: None,
             approval: None,
             waived: None,
+            checkpoints: Vec::new(),
+            start: None,
+            kept: None,
         }))
     }
 
@@ -114,6 +117,24 @@ impl Task {
             }
             E::Undone { .. } => (task.is_finished(), "has not landed"),
             E::NewerEdits(_) | E::WrittenOff => (task.has_landed(), "has not landed"),
+            E::Checkpointed(it) if task.checkpoint(&it.name).is_some() => {
+                return Err(Error::of(
+                    Fault::Refused,
+                    format!("{} has a checkpoint {} already", task.id(), it.name),
+                )
+                .hint("choose another name"));
+            }
+            E::Checkpointed(_) => (has_work, "has no view"),
+            E::Rewound { to, .. } => {
+                (!task.is_finished() && task.checkpoint(to).is_some(), "cannot be rewound")
+            }
+            E::Forked { .. } => {
+                (task.backing.is_none() && !task.is_finished(), "has begun already")
+            }
+            E::Kept { .. } | E::CheckpointsDropped => (task.is_finished(), "has not finished"),
+            E::Shed { from, .. } => {
+                (task.is_finished() && task.start == Some(*from), "keeps another checkpoint now")
+            }
             E::Discarded => (true, ""),
         };
         if permitted { Ok(()) } else { Err(self.refusal(why)) }
@@ -171,12 +192,13 @@ impl Transition {
                 self.pass_gate(None);
             }
             TaskEvent::ViewMade { backing, layer } => {
-                (task.backing, task.set_up) = (Some(backing), Vec::new());
+                task.backing = Some(backing);
+                task.set_up.retain(|_| task.start.is_some());
                 task.inherited.iter_mut().for_each(|it| _ = it.layer.get_or_insert(layer.clone()));
             }
             TaskEvent::SetupPassed { name } => task.set_up.push(name),
             TaskEvent::Started { .. } => {
-                if task.has_started() {
+                if task.has_started() && task.spec.prompt.is_some() {
                     let cause = "it was interrupted, and its view keeps what it wrote";
                     task.feedback.get_or_insert(cause.into());
                 }
@@ -232,6 +254,28 @@ impl Transition {
                 });
             }
             TaskEvent::NewerEdits(newer_edits) => self.set_newer_edits(newer_edits),
+            TaskEvent::Checkpointed(checkpoint) => task.checkpoints.push(*checkpoint),
+            TaskEvent::Rewound { to, restart } => self.rewind(&to, restart),
+            TaskEvent::Forked { checkpoint, .. } => {
+                self.restore(&checkpoint);
+                (self.task.start, self.task.checkpoints) = (Some(checkpoint.id), vec![*checkpoint]);
+            }
+            TaskEvent::Kept { checkpoint, sheddable } => {
+                (task.start, task.kept) = (Some(checkpoint.id), Some(sheddable));
+                task.checkpoints = vec![*checkpoint];
+            }
+            TaskEvent::Shed { from, to, sheddable } => {
+                (task.start, task.kept) = (Some(to), Some(sheddable));
+                for checkpoint in
+                    task.checkpoints.iter_mut().filter(|it| it.id == from && from != to)
+                {
+                    // What a setup installed may be what went.
+                    (checkpoint.id, checkpoint.set_up, task.set_up) = (to, Vec::new(), Vec::new());
+                }
+            }
+            TaskEvent::CheckpointsDropped => {
+                (task.checkpoints, task.start, task.kept) = Default::default();
+            }
             TaskEvent::Discarded if task.is_finished() => self.set_newer_edits(false),
             TaskEvent::Discarded | TaskEvent::WrittenOff => {
                 self.enter(TaskState::Discarded { undone: false });
@@ -241,6 +285,28 @@ impl Transition {
 
     fn enter(&mut self, state: TaskState) {
         (self.task.state, self.task.since) = (state, self.moment.time);
+    }
+
+    fn restore(&mut self, checkpoint: &TaskCheckpoint) {
+        let TaskCheckpoint { set_up, synced, inherited, .. } = checkpoint.clone();
+        (self.task.set_up, self.task.synced, self.task.inherited) = (set_up, synced, inherited);
+    }
+
+    fn rewind(&mut self, to: &str, restart: bool) {
+        self.task.checkpoint(to).cloned().iter().for_each(|checkpoint| self.restore(checkpoint));
+        let is_workers =
+            |it: &Blocker| matches!(it.kind, BlockerKind::Worker | BlockerKind::Selfcheck);
+        match &self.task.state {
+            TaskState::Running { .. } if restart => {}
+            TaskState::Running { .. } => self.enter(READY_TO_RUN),
+            TaskState::Open => {}
+            TaskState::Blocked(blocker) if is_workers(blocker) => {}
+            // Its revision is not what the view holds any more, and must not land.
+            _ => {
+                (self.task.ordinal, self.task.approval) = (None, None);
+                self.enter(TaskState::Open);
+            }
+        }
     }
 
     fn set_newer_edits(&mut self, value: bool) {

@@ -13,7 +13,8 @@ mod words;
 pub use blocker::{Blocker, BlockerKind};
 pub use event::{Moment, NewTask, TaskEvent, TimelineEntry, now};
 pub use facts::{
-    Approval, InheritedChanges, Pin, Revision, Role, Stage, TaskFacts, TaskKey, TaskState,
+    Approval, InheritedChanges, Pin, Revision, Role, Sheddable, Stage, TaskCheckpoint, TaskFacts,
+    TaskKey, TaskState,
 };
 pub use machine::Task;
 pub(crate) use words::display_as_stored;
