@@ -147,7 +147,7 @@ pub fn submit(res: &Resources, key: &TaskKey) -> Result<Task> {
         return Err(task.refusal("has not run yet").hint("run `iop-agent run`"));
     }
     let view = views::enter(res, key)?;
-    let (marked, path) = (gate::marked(&res.storage, &task, &view)?, view.path());
+    let (marked, path) = (gate::marked(res, &task, &view)?, view.path());
     drop(view);
     if !marked.is_empty() {
         let message = format!("{key} still has conflict markers in {}", some_of(&marked));

@@ -50,7 +50,7 @@ impl Contents for ViewChanges {
     fn locate(&self, hash: Hash) -> Result<ContentRef> {
         match self.inherited.as_ref().and_then(|inherited| inherited.find(hash)) {
             Some(content) => Ok(content),
-            None => self.frozen.content(&self.snapshot, hash).map(Into::into),
+            None => self.frozen.locate(hash),
         }
     }
 }

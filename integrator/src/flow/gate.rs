@@ -1,16 +1,15 @@
-//! The gate between a view and the queue: freeze a revision, and see that it keeps to its scope.
+//! The gate between a view and the queue: freeze a revision, and see that it is the task's work and
+//! keeps to its scope.
 
 use std::fs;
 
 use iop_overlay::scope::Access;
-use iop_overlay::{
-    ChangeSet, Context, Error, Kind, Operation, RepoPath, Result, View, freeze, path,
-};
+use iop_overlay::{ChangeSet, Context, Error, Operation, RepoPath, Result, View, freeze, path};
 
 use super::changes::ViewChanges;
+use super::honesty::ViewFindings;
 use crate::ledger::Survive;
 use crate::lock::Lock;
-use crate::merge::has_markers;
 use crate::patch::Totals;
 use crate::paths::Paths;
 use crate::resources::Resources;
@@ -29,10 +28,8 @@ pub fn freeze(res: &Resources, task: &Task, view: &View) -> Result<Task> {
     let dir = storage.state.change_sets();
     let change_set = ChangeSet::create(&dir, frozen.base, operations.clone(), &changes)?;
     keep_evidence(storage, &task.key, view, &changes)?;
-    let blocker = match marked(storage, task, view)? {
-        marked if marked.is_empty() => overreach(task, view, &changes)?,
-        marked => Some(Blocker::on(BlockerKind::Conflict, "conflict markers are left in", marked)),
-    };
+    let findings = ViewFindings::read(res, task, view, &changes)?;
+    let blocker = judge(task, &changes, &findings)?;
     if view.server() != server {
         return Err(Error::new("the view's server died while it was frozen"));
     }
@@ -41,7 +38,13 @@ pub fn freeze(res: &Resources, task: &Task, view: &View) -> Result<Task> {
         base: pin_of(view),
         seen: pin_of(view),
         totals: Totals::of(operations, &change_set)?,
-        left_out: frozen.left_out.iter().take(LISTED).cloned().collect(),
+        left_out: findings
+            .left_out()
+            .iter()
+            .chain(&frozen.left_out)
+            .take(LISTED)
+            .cloned()
+            .collect(),
         generation: *generation,
     };
     res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::Frozen { revision, blocker })
@@ -71,69 +74,25 @@ pub fn keep_evidence(
 }
 
 /// The paths that a sync left in conflict and that still hold markers.
-pub fn marked(storage: &Storage, task: &Task, view: &View) -> Result<Vec<RepoPath>> {
-    let Some(conflicts) = &task.synced else { return Ok(Vec::new()) };
-    if conflicts.is_empty() {
+pub fn marked(res: &Resources, task: &Task, view: &View) -> Result<Vec<RepoPath>> {
+    if task.synced.as_ref().is_none_or(Vec::is_empty) {
         return Ok(Vec::new());
     }
-    // Any changed file, since a conflicted one may have been renamed.
-    let changes = ViewChanges::read(storage, task, view)?;
-    let holds_markers = |version: Option<iop_overlay::Version>| match version {
-        Some(it) if it.kind != Kind::Symlink => {
-            iop_overlay::Contents::content(&changes, it.hash).map(|it| has_markers(&it))
-        }
-        _ => Ok(false),
-    };
-    let mut marked = Vec::new();
-    for Operation { at, old, new, .. } in &changes.operations {
-        // What cannot take markers stands beside its rival, as `path~side`.
-        let is_named_for = |side: &str| at.path.ends_with(format!("~{side}").as_bytes());
-        let beside = old.is_none() && (is_named_for(task.id()) || is_named_for("workspace"));
-        if beside && conflicts.contains(at) || holds_markers(*new)? && !holds_markers(*old)? {
-            marked.push(at.clone());
-        }
-    }
-    Ok(marked)
+    let changes = ViewChanges::read(&res.storage, task, view)?;
+    Ok(ViewFindings::read(res, task, view, &changes)?.marked())
 }
 
-fn overreach(task: &Task, view: &View, changes: &ViewChanges) -> Result<Option<Blocker>> {
-    if let Some(blocker) = trespass(task, &changes.operations)? {
-        return Ok(Some(blocker));
+/// What no command accepts comes first.
+fn judge(task: &Task, changes: &ViewChanges, findings: &ViewFindings) -> Result<Option<Blocker>> {
+    let marked = findings.marked();
+    if !marked.is_empty() {
+        // A conflict of the task's own with git is nothing that a sync could settle.
+        let kind = if task.synced.is_some() { BlockerKind::Conflict } else { BlockerKind::Scope };
+        return Ok(Some(Blocker::on(kind, "conflict markers are left in", marked)));
     }
-    if task.waived == Some(changes.hash()) {
-        return Ok(None);
-    }
-    let (id, snapshot, frozen) = (task.id(), &changes.snapshot, &changes.frozen);
-    let waivable = |what: &str, paths: Vec<RepoPath>, evidence: String| {
-        let blocker =
-            Blocker { evidence, retry: true, ..Blocker::on(BlockerKind::Scope, what, paths) };
-        Some(blocker).filter(|it| !it.paths.is_empty())
-    };
-    let reverted = waivable(
-        "undoes your uncommitted edits to",
-        freeze::reverted(view, snapshot, frozen)?,
-        format!(
-            "If that is meant, run `iop-agent integrate retry {id}`. If not, restore them in \
-                 the view and run `iop-agent task submit {id}`."
-        ),
-    );
-    let moved = waivable(
-        "moves the submodule pointer of",
-        freeze::moved_submodules(view, snapshot, frozen)?,
-        format!(
-            "Only files land, never a commit or a pointer. `iop-agent integrate retry {id}` \
-                 lands the submodule's files as an uncommitted diff and leaves its pointer. To move \
-                 the pointer, check that commit out in the workspace yourself, then run \
-                 `iop-agent task sync {id}`. Commits made in the view are kept as bundles."
-        ),
-    );
-    // One retry waives both, so the user must have seen both.
-    Ok(reverted.into_iter().chain(moved).reduce(|first, second| Blocker {
-        summary: format!("{}; {}", first.summary, second.summary),
-        evidence: format!("{}\n{}", first.evidence, second.evidence),
-        paths: [first.paths, second.paths].concat(),
-        ..first
-    }))
+    let is_accepted = task.waived == Some(changes.hash());
+    let blocker = trespass(task, &changes.operations)?;
+    Ok(blocker.or_else(|| findings.blocker(task.id()).filter(|_| !is_accepted)))
 }
 
 /// The blocker of operations outside the task's repositories or `paths`.

@@ -4,6 +4,7 @@ pub mod advance;
 pub mod changes;
 pub mod dispatch;
 pub mod gate;
+pub mod honesty;
 pub mod retire;
 pub mod review;
 pub mod start;

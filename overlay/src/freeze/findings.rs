@@ -1,9 +1,8 @@
 //! Looking for work in a view that would not land, or would land as something else.
 
-use super::frozen::Frozen;
 use super::history::TaskHistory;
-use super::inspection::{Finding, FindingKind, Inspection};
-use crate::{RepoPath, Result, Snapshot, View};
+use super::inspection::{Finding, Inspection};
+use crate::Result;
 
 /// At most one finding for each kind that blocks and one for each that does not, gravest first.
 pub fn findings(inspection: &Inspection) -> Result<Vec<Finding>> {
@@ -41,17 +40,4 @@ pub fn findings(inspection: &Inspection) -> Result<Vec<Finding>> {
         tracing::debug!(?finding.kind, finding.blocks, "found");
     }
     Ok(all)
-}
-
-pub fn reverted(view: &View, snapshot: &Snapshot, frozen: &Frozen) -> Result<Vec<RepoPath>> {
-    let all = findings(&Inspection::new(view, snapshot, frozen))?.into_iter();
-    Ok(all.filter(|it| it.kind == FindingKind::UndoesEdits).flat_map(|it| it.paths).collect())
-}
-
-pub fn moved_submodules(
-    view: &View,
-    snapshot: &Snapshot,
-    frozen: &Frozen,
-) -> Result<Vec<RepoPath>> {
-    Ok(Inspection::new(view, snapshot, frozen).moved_submodules()?.paths)
 }

@@ -1,13 +1,11 @@
 //! A view's source changes at one moment.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use bstr::BString;
-use bytes::Bytes;
 
 use crate::snapshot::LeftOut;
-use crate::{ChangeSet, ContentRef, Contents, Error, Hash, Operation, Result, Snapshot};
+use crate::{ChangeSet, ContentRef, Contents, Error, Hash, Operation, Result};
 
 #[derive(Debug, Default)]
 pub struct Frozen {
@@ -30,16 +28,6 @@ impl Frozen {
     /// The hash of the change set that this is.
     pub fn hash(&self) -> Hash {
         ChangeSet::name(self.base, &self.operations)
-    }
-
-    /// Any content that the operations name, whole.
-    pub fn content(&self, _snapshot: &Snapshot, hash: Hash) -> Result<Bytes> {
-        Contents::content(self, hash)
-    }
-
-    /// Writes the change set into `dir`.
-    pub fn save(&self, _snapshot: &Snapshot, dir: &Path) -> Result<ChangeSet> {
-        ChangeSet::create(dir, self.base, self.operations.clone(), self)
     }
 }
 

@@ -134,9 +134,7 @@ impl<'a> TaskHistory<'a> {
             self.linked.as_ref().is_none_or(|branch| message.contains_str(format!("n {branch}:")))
         };
         let own = messages.filter(|(_, (_, message))| is_own(message));
-        Ok(own
-            .map(|(age, (_, message))| format!("stash@{{{age}}} ({})", message.as_bstr()))
-            .collect())
+        Ok(own.map(|(age, _)| format!("stash@{{{age}}}")).collect())
     }
 
     fn side_branches(&self) -> Result<Vec<String>> {

@@ -79,8 +79,8 @@ pub struct Inspection<'a> {
     /// but the task may take it back.
     pub predecessors: &'a [Operation],
     pub predecessors_contents: &'a dyn Contents,
-    /// The labels on the conflict markers that a sync wrote into the view.
-    pub marker_labels: &'a [&'a str],
+    /// After a sync that left conflicts: the label of the task's side of the markers, and the paths.
+    pub synced: Option<(&'a str, &'a [RepoPath])>,
 }
 
 impl<'a> Inspection<'a> {
@@ -94,7 +94,7 @@ impl<'a> Inspection<'a> {
             is_idle,
             predecessors: &[],
             predecessors_contents: frozen,
-            marker_labels: &[],
+            synced: None,
         }
     }
 

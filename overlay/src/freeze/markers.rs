@@ -74,8 +74,7 @@ impl Inspection<'_> {
         };
         let mut marked = Vec::new();
         // Any file can have a sync's markers, since a conflicted one may have been renamed.
-        let is_suspect =
-            |path: &BString| !self.marker_labels.is_empty() || stages.contains_key(path);
+        let is_suspect = |path: &BString| self.synced.is_some() || stages.contains_key(path);
         for (path, operation) in operations.iter().filter(|(path, _)| is_suspect(path)) {
             let new = in_view(operation.new)?;
             if new.is_empty() {
@@ -89,14 +88,18 @@ impl Inspection<'_> {
                 let (size, label) = parse(line).unwrap_or_default();
                 // A renamed file's label has its path after a colon.
                 let label = label.split_str(":").next().unwrap_or_default();
-                let is_ours = self.marker_labels.iter().any(|it| it.as_bytes() == label);
-                match &sides[..] {
-                    [base, ours, theirs] if is_ours || size >= SIZE => {
+                let is_own = self.synced.is_some_and(|(own, _)| own.as_bytes() == label);
+                let was_in_conflict = self.synced.is_some_and(|it| it.1.contains(&operation.at));
+                let quoted = match &sides[..] {
+                    _ if is_own => 0,
+                    [base, ours, theirs] if size >= SIZE => {
                         let merged = (of(ours) + of(theirs)).saturating_sub(of(base));
-                        *found > merged.max(of(ours)).max(of(theirs)).max(of(&old))
+                        merged.max(of(ours)).max(of(theirs))
                     }
-                    _ => is_ours && *found > of(&old),
-                }
+                    _ if was_in_conflict && label == b"workspace" => 0,
+                    _ => return false,
+                };
+                *found > quoted.max(of(&old))
             };
             if new.iter().any(is_real) {
                 marked.push(operation.at.clone());

@@ -15,6 +15,6 @@ mod touched;
 mod user_edits;
 
 pub use bundles::save_commits;
-pub use findings::{findings, moved_submodules, reverted};
+pub use findings::findings;
 pub use frozen::Frozen;
 pub use inspection::{Finding, FindingKind, Inspection};
