@@ -19,11 +19,30 @@ fn main() -> ExitCode {
     iop_overlay::fuse::helper();
     let result = iop_base::log::start(tracing::level_filters::LevelFilter::OFF)
         .and_then(|()| forget_git_variables())
-        .and_then(|()| commands::Cli::parse().run());
-    ExitCode::from(result.unwrap_or_else(|error| {
+        .and_then(|()| run());
+    let report = |error: iop_overlay::Error| {
         output::error(&error);
         if error.is_usage() { 2 } else { 3 }
-    }))
+    };
+    let status = result.unwrap_or_else(report);
+    let status = output::finish().map_or_else(report, |()| status);
+    output::drain();
+    ExitCode::from(status)
+}
+
+fn run() -> iop_overlay::Result<u8> {
+    match commands::Cli::try_parse() {
+        Ok(cli) => cli.run(),
+        Err(error) if error.use_stderr() => error.exit(),
+        // Help is a result, and clap would not report a failure to write it.
+        Err(help) => {
+            let help = help.render();
+            let help =
+                if console::colors_enabled() { help.ansi().to_string() } else { help.to_string() };
+            output::bytes(help.as_bytes());
+            Ok(0)
+        }
+    }
 }
 
 /// Run from a git hook, this program inherits `GIT_DIR` and its kin. It starts over without them,

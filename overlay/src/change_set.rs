@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use iop_base::{Context, Error, Result};
@@ -47,7 +47,6 @@ pub struct ChangeSet {
     pub operations: Vec<Operation>,
     contents: Arc<HashMap<Hash, ContentRef>>,
     file: ContentRef,
-    bytes: OnceLock<Bytes>,
 }
 
 impl ChangeSet {
@@ -168,7 +167,7 @@ impl ChangeSet {
             }
         }
         let (hash, contents) = (Self::name(base, &operations), Arc::new(contents));
-        Ok(Self { hash, base, operations, contents, file, bytes: OnceLock::new() })
+        Ok(Self { hash, base, operations, contents, file })
     }
 
     /// Checks every content against its hash.
@@ -196,11 +195,6 @@ impl ChangeSet {
     /// Where a content is, if the change set holds it.
     pub fn find(&self, hash: Hash) -> Option<ContentRef> {
         self.contents.get(&hash).cloned()
-    }
-
-    /// The whole file in memory.
-    pub fn bytes(&self) -> &Bytes {
-        self.bytes.get_or_init(|| self.file.bytes().unwrap_or_default())
     }
 
     pub fn get(&self, hash: Hash) -> Option<Bytes> {

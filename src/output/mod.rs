@@ -6,12 +6,23 @@ pub mod junit;
 pub mod markdown;
 pub mod progress;
 pub mod rows;
+mod sink;
+mod text;
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 
 use console::style;
+use indicatif::{MultiProgress, ProgressDrawTarget};
 use iop_overlay::Error;
+
+use sink::StandardStream;
+pub use sink::{drain, finish};
+pub use text::plain;
+
+/// One of these is set in a job of GitHub, GitLab, Azure and TeamCity.
+const CI_VARIABLES: [&str; 5] =
+    ["CI", "GITHUB_ACTIONS", "GITLAB_CI", "TF_BUILD", "TEAMCITY_VERSION"];
 
 /// A task, as a report in a file has it.
 pub struct Case<'a> {
@@ -23,18 +34,20 @@ pub struct Case<'a> {
     pub passed: bool,
 }
 
-/// Returns whether anyone still reads.
+/// Data, byte for byte. Returns whether anyone still reads.
 pub fn bytes(bytes: &[u8]) -> bool {
-    let mut stdout = std::io::stdout().lock();
-    stdout.write_all(bytes).and_then(|()| stdout.flush()).is_ok()
+    StandardStream::Out.send(bytes)
 }
 
 pub fn line(text: impl Display) -> bool {
-    bytes(format!("{text}\n").as_bytes())
+    bytes(text::inert(&format!("{text}\n")).as_bytes())
 }
 
 pub fn json(value: &impl serde::Serialize) -> bool {
-    line(serde_json::to_string(value).expect("reports have only text keys"))
+    let mut json = text::InertJson(Vec::new());
+    serde_json::to_writer(&mut json, value).expect("reports have only text keys");
+    json.0.push(b'\n');
+    bytes(&json.0)
 }
 
 /// A path for a script to use, byte for byte.
@@ -42,16 +55,25 @@ pub fn path(path: &std::path::Path) {
     bytes(&[path.as_os_str().as_encoded_bytes(), b"\n"].concat());
 }
 
-/// A command's own output: as it is into a pipe, and as plain text on a terminal.
+/// A command's own output: as plain text on a terminal or in a CI job, and else as it is.
 pub fn foreign(output: &[u8]) -> bool {
-    match std::io::stdout().is_terminal() {
-        true => bytes(plain(&String::from_utf8_lossy(output)).as_bytes()),
+    let in_ci = || CI_VARIABLES.iter().any(|name| std::env::var_os(name).is_some());
+    match std::io::stdout().is_terminal() || in_ci() {
+        true => bytes(text::inert(&plain(&String::from_utf8_lossy(output))).as_bytes()),
         false => bytes(output),
     }
 }
 
 pub fn to_stderr(text: impl Display) {
-    let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+    StandardStream::Err.send(text::inert(&format!("{text}\n")).as_bytes());
+}
+
+/// For spinners and bars, which show only on a terminal.
+pub fn live_lines() -> MultiProgress {
+    MultiProgress::with_draw_target(match ProgressDrawTarget::stderr().is_hidden() {
+        true => ProgressDrawTarget::hidden(),
+        false => ProgressDrawTarget::term_like_with_hz(Box::<sink::LiveTerminal>::default(), 20),
+    })
 }
 
 pub fn error(error: &Error) {
@@ -59,12 +81,6 @@ pub fn error(error: &Error) {
     if let Some(hint) = &error.hint {
         to_stderr(format!("{} {}", style("hint:").for_stderr().cyan(), plain(hint)));
     }
-}
-
-/// Text that cannot steer a terminal.
-pub fn plain(text: &str) -> String {
-    let is_harmless = |it: &char| !it.is_control() || matches!(it, '\n' | '\t');
-    console::strip_ansi_codes(text).chars().filter(is_harmless).collect()
 }
 
 /// `1 file`, `1,200 files`
@@ -96,16 +112,39 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// Whether the reader of stdout has gone, for a command that would otherwise go on for ever.
+/// It waits for a slow reader, so call it with no lock held.
 pub fn is_closed() -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     let stdout = std::io::stdout();
-    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+    !drain()
+        || poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&Timespec::default()))
+            == Ok(1)
 }
 
 /// The user's answer, trimmed and in lower case.
 pub fn ask(question: &str) -> std::io::Result<String> {
-    write!(std::io::stderr(), "{question} ")?;
+    StandardStream::Err.send(format!("{question} ").as_bytes());
+    drain();
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     Ok(answer.trim().to_lowercase())
+}
+
+/// The end of a blocker's evidence, under a line that says whose it is.
+pub fn excerpt(task: &iop_integrator::Task) {
+    use iop_integrator::task::BlockerKind::{Review, Selfcheck, Verify, Worker};
+    const LINES: usize = 20;
+    let Some(blocker) = task.blocker() else { return };
+    let (id, kind, text) = (task.id(), blocker.kind, plain(&blocker.evidence));
+    let lines: Vec<_> = text.trim_end().lines().collect();
+    let title = match kind {
+        _ if lines.is_empty() => return,
+        Worker | Selfcheck | Review | Verify => format!("output of {id}'s {kind}"),
+        _ => format!("{id}'s {kind} blocker"),
+    };
+    let rest = format!(" (its end; `iop-agent task show {id}` has the rest)");
+    line(style(format!("{title}{}:", if lines.len() > LINES { &rest } else { "" })).dim());
+    for text in &lines[lines.len().saturating_sub(LINES)..] {
+        line(format!("    {text}").trim_end());
+    }
 }

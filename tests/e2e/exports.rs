@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use iop_integrator::shard::{Export, Header};
+use iop_integrator::shard::{Export, ExportHeader};
 use iop_overlay::{ChangeSet, Hash, Kind, Operation, RepoPath, Version};
 
 use crate::project::{Project, source};
@@ -14,10 +14,11 @@ fn read(path: &Path) -> Export {
 }
 
 /// A file with a right length and checksum around any bytes.
-fn sealed(header: &Header, change_set: &[u8]) -> Vec<u8> {
-    let header = Header { length: change_set.len() as u64, ..header.clone() };
-    let (start, checksum) = Export::frame(&header, change_set).unwrap();
-    [&start, change_set, &checksum.0].concat()
+fn sealed(header: &ExportHeader, change_set: &[u8]) -> Vec<u8> {
+    let header = ExportHeader { length: change_set.len() as u64, ..header.clone() };
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    Export::write(&dir.path().join("export"), &header, &change_set.to_vec().into()).unwrap();
+    fs::read(dir.path().join("export")).unwrap()
 }
 
 /// An export like `model` that adds these files. All its hashes are right.
@@ -30,7 +31,7 @@ fn adding(model: &Export, places: &[(&str, &str)]) -> Vec<u8> {
     let _ = ChangeSet::create(dir.path(), base, operations.clone(), &|_| Ok(b"new".to_vec()));
     let change_set = ChangeSet::name(base, &operations);
     let bytes = fs::read(ChangeSet::path(dir.path(), change_set)).unwrap();
-    sealed(&Header { change_set, ..model.header.clone() }, &bytes)
+    sealed(&ExportHeader { change_set, ..model.header.clone() }, &bytes)
 }
 
 #[track_caller]
@@ -49,7 +50,7 @@ fn one_bad_file_keeps_all_out() {
     let (model, sound) = (read(&path), fs::read(&path).unwrap());
     let changed =
         |bytes: &[u8], at: usize| [&bytes[..at], &[bytes[at] ^ 2], &bytes[at + 1..]].concat();
-    let body = model.change_set.bytes();
+    let body = &model.change_set.file().bytes().unwrap();
     let cases = [
         (Vec::new(), "not an export"),
         (sound[..sound.len() - 1].into(), "not as long as it says"),
@@ -57,10 +58,13 @@ fn one_bad_file_keeps_all_out() {
         (changed(&sound, sound.len() - 50), "checksum"),
         (sealed(&model.header, &changed(body, 16)), "does not match its hash"),
         (
-            sealed(&Header { change_set: Hash::default(), ..model.header.clone() }, body),
+            sealed(&ExportHeader { change_set: Hash::default(), ..model.header.clone() }, body),
             "another change set",
         ),
-        (sealed(&Header { task: "../y".into(), ..model.header.clone() }, body), "cannot be an id"),
+        (
+            sealed(&ExportHeader { task: "../y".into(), ..model.header.clone() }, body),
+            "cannot be an id",
+        ),
         (adding(&model, &[(".", "../outside")]), "leaves its repository"),
         (adding(&model, &[(".", "/absolute")]), "leaves its repository"),
         (adding(&model, &[(".", "dir/.Git/hooks/x")]), "enters .git"),
@@ -138,7 +142,8 @@ fn mutated_exports_are_refused_or_sound() {
     let project = sharded(&[task("y", run, "")], 1);
     let path = project.root.join("out/1/y.iop-export");
     let (model, sound) = (read(&path), fs::read(&path).unwrap());
-    let (body, length) = model.change_set.bytes().split_last_chunk().unwrap();
+    let whole = model.change_set.file().bytes().unwrap();
+    let (body, length) = whole.split_last_chunk().unwrap();
     let (contents, footer) = body.split_at(body.len() - u64::from_le_bytes(*length) as usize);
     let rounds = std::env::var("IOP_FUZZ_ROUNDS").map_or(5000, |it| it.parse().unwrap());
     let (mut rng, mut accepted) = (fastrand::Rng::with_seed(8), 0);
@@ -150,7 +155,7 @@ fn mutated_exports_are_refused_or_sound() {
         let footer = mutate(&mut rng, footer);
         let body = [contents, &footer, &(footer.len() as u64).to_le_bytes()].concat();
         let change_set = ChangeSet::parse(body.clone()).map(|it| it.hash).unwrap_or_default();
-        let bytes = sealed(&Header { change_set, ..model.header.clone() }, &body);
+        let bytes = sealed(&ExportHeader { change_set, ..model.header.clone() }, &body);
         let Ok(Export { change_set, .. }) = Export::parse(&path, bytes) else { continue };
         accepted += 1;
         for Operation { at, old, new, .. } in &change_set.operations {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use iop_overlay::{Context, Error, Result};
 
-use super::file::{Export, Header};
+use super::file::{Export, ExportHeader};
 use super::foundation::PredecessorWork;
 use super::split::{Shard, assign, plan_hash};
 use crate::spec::Spec;
@@ -121,7 +121,7 @@ impl Delivery {
     }
 }
 
-fn spec_of(header: &Header, plan: &[Spec], defaults: &Spec) -> Option<Spec> {
+fn spec_of(header: &ExportHeader, plan: &[Spec], defaults: &Spec) -> Option<Spec> {
     if plan.is_empty() {
         let after = header.after.keys().cloned().collect();
         return Some(Spec { id: header.task.clone(), after, ..defaults.clone() });
@@ -146,7 +146,7 @@ fn twice(other: &Export) -> Error {
 
 fn missing(
     placed: &BTreeMap<u32, (Spec, Export)>,
-    first: &Header,
+    first: &ExportHeader,
     plan: &[Spec],
     is_here: &dyn Fn(&str) -> bool,
 ) -> Option<String> {

@@ -1,14 +1,13 @@
 //! A shard's side: starting dependents although nothing lands, and writing the exports.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
-use iop_overlay::{Context, Result, durable};
+use iop_overlay::{Context, Result};
 
-use super::file::{Export, Header};
+use super::file::{Export, ExportHeader};
 use super::foundation::{Foundation, PredecessorWork, ancestors};
 use super::split::{Shard, assign, plan_hash};
 use crate::flow::changes;
@@ -81,7 +80,7 @@ pub fn write_all(
             after.extend(other.revision().map(|it| (other.id().into(), it.change_set)));
         }
         let change_set = res.storage.change_set(revision.change_set)?;
-        let header = Header {
+        let header = ExportHeader {
             task: spec.id.clone(),
             plan: hash,
             tasks: plan.len() as u32,
@@ -89,19 +88,10 @@ pub fn write_all(
             shard,
             after,
             change_set: change_set.hash,
-            length: change_set.bytes().len() as u64,
+            length: change_set.file().len(),
         };
-        write(dir, &header, change_set.bytes()).at("export", &path)?;
+        Export::write(&path, &header, change_set.file()).at("export", &path)?;
         exported += 1;
     }
     Ok(exported)
-}
-
-fn write(dir: &Path, header: &Header, change_set: &[u8]) -> Result<()> {
-    let (start, checksum) = Export::frame(header, change_set)?;
-    // As any new file, since another user may upload it.
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(dir)?;
-    [&start, change_set, &checksum.0].iter().try_for_each(|part| file.write_all(part))?;
-    durable::persist(file, &Export::path_in(dir, &header.task))
 }

@@ -5,12 +5,15 @@
 //! ```
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use iop_overlay::{ChangeSet, ContentRef, Context, Error, Hash, Operation, Result, Version};
+use iop_overlay::{
+    ChangeSet, ContentRef, Context, Error, Hash, Operation, Result, Version, durable,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
@@ -28,7 +31,7 @@ const PATH_LIMIT: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Header {
+pub struct ExportHeader {
     pub task: String,
     pub plan: Hash,
     /// How many tasks the plan has, and this one's place among them, from 1.
@@ -45,7 +48,7 @@ pub struct Header {
 #[derive(Debug, Clone)]
 pub struct Export {
     pub path: PathBuf,
-    pub header: Header,
+    pub header: ExportHeader,
     pub change_set: ChangeSet,
 }
 
@@ -58,7 +61,7 @@ fn oversized() -> Error {
         .hint("split the task, or run it where it is to land")
 }
 
-impl Header {
+impl ExportHeader {
     /// From the start of a file of `size` bytes. Also says where the change set starts.
     fn read(mut file: impl Read, size: u64) -> Result<(Self, usize)> {
         let mut preamble = [0; PREAMBLE];
@@ -91,16 +94,23 @@ impl Export {
         dir.join(format!("{task}.{EXTENSION}"))
     }
 
-    /// All that comes before and after the change set's bytes.
-    pub fn frame(header: &Header, change_set: &[u8]) -> Result<(Vec<u8>, Hash)> {
+    /// Writes an export around a change set's file, whole or not at all.
+    pub fn write(path: &Path, header: &ExportHeader, change_set: &ContentRef) -> Result<()> {
         let json = serde_json::to_vec(header)?;
         let lengths = [FORMAT, json.len() as u32].map(u32::to_le_bytes);
         let start = [MAGIC, lengths.as_flattened(), &json].concat();
-        if (start.len() + change_set.len() + CHECKSUM) as u64 > FILE_LIMIT {
+        let length = start.len() as u64 + change_set.len();
+        if length + CHECKSUM as u64 > FILE_LIMIT {
             return Err(oversized());
         }
-        let checksum = blake3::Hasher::new().update(&start).update(change_set).finalize();
-        Ok((start, checksum.into()))
+        // As any new file, since another user may upload it.
+        let (mode, dir) = (Permissions::from_mode(0o666), path.parent().unwrap_or(path));
+        let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(dir)?;
+        file.write_all(&start)?;
+        change_set.copy_to(&mut file)?;
+        let checksum = ContentRef::in_file(file.path(), 0, length).hash()?;
+        file.write_all(&checksum.0)?;
+        durable::persist(file, path)
     }
 
     /// Reads and checks files, and the exports at any depth below directories.
@@ -124,7 +134,7 @@ impl Export {
     /// Checks every hash, and all that can be known of the paths without the workspace.
     pub fn parse(path: &Path, file: impl Into<ContentRef>) -> Result<Self> {
         let file = file.into();
-        let (header, start) = Header::read(file.reader(), file.len())?;
+        let (header, start) = ExportHeader::read(file.reader(), file.len())?;
         let end = file.len() - CHECKSUM as u64;
         if file.slice(0, end).hash()?.0 != file.slice(end, u64::MAX).bytes()?[..] {
             return Err(damaged("its checksum is wrong"));
@@ -161,7 +171,7 @@ fn open(path: &Path) -> Result<ContentRef> {
     if !metadata.is_file() {
         return Err(Error::new("it is not a regular file"));
     }
-    Header::read(File::open(path)?, metadata.len())?;
+    ExportHeader::read(File::open(path)?, metadata.len())?;
     Ok(ContentRef::in_file(path, 0, metadata.len()))
 }
 

@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use bytes::Bytes;
-use iop_overlay::{ChangeSet, Contents, Error, Hash, Result};
+use iop_overlay::{ChangeSet, ContentRef, Contents, Error, Hash, Result};
 
 use crate::history::{History, MergeInputs};
 use crate::resources::Resources;
@@ -45,14 +44,14 @@ pub fn ancestors(
 /// A snapshot with some parts on it.
 pub struct Foundation<'a> {
     pub history: History<'a>,
-    holders: Holders,
+    holders: PredecessorContents,
 }
 
-struct Holders(Vec<Box<dyn Contents>>);
+struct PredecessorContents(Vec<Box<dyn Contents>>);
 
-impl Contents for Holders {
-    fn content(&self, hash: Hash) -> Result<Bytes> {
-        let found = self.0.iter().rev().find_map(|holder| holder.content(hash).ok());
+impl Contents for PredecessorContents {
+    fn locate(&self, hash: Hash) -> Result<ContentRef> {
+        let found = self.0.iter().rev().find_map(|holder| holder.locate(hash).ok());
         found.ok_or_else(|| Error::new("the predecessors' change sets lack a content"))
     }
 }
@@ -65,7 +64,7 @@ impl<'a> Foundation<'a> {
         parts: Vec<PredecessorWork>,
     ) -> Result<Result<Self, Blocker>> {
         let mut history = History::between(&res.ledger, &res.storage, pin, pin)?;
-        let mut holders = Holders(Vec::new());
+        let mut holders = PredecessorContents(Vec::new());
         // The parts so far that no other builds on.
         let mut tips = Vec::<String>::new();
         for PredecessorWork { id, after, change_set, inherited } in parts {

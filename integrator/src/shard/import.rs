@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use iop_overlay::{ChangeSet, Context, Error, Hash, Result, Snapshot, durable, gc, pin};
+use iop_overlay::{ChangeSet, Context, Error, Hash, Result, Snapshot, gc, pin};
 
 use super::delivery::Delivery;
 use super::file::Export;
@@ -145,7 +145,7 @@ fn admit(
     for (spec, Export { change_set, .. }) in new {
         let inherited = foundations.made.get(&spec.id);
         for part in inherited.into_iter().chain([change_set]) {
-            durable::write(&res.storage.change_set_path(part.hash), part.bytes())?;
+            part.copy_into(&res.storage.state.change_sets())?;
         }
         let revision = Revision {
             change_set: change_set.hash,

@@ -9,7 +9,7 @@ mod split;
 mod validate;
 
 pub use delivery::Delivery;
-pub use file::{Export, Header};
+pub use file::{Export, ExportHeader};
 pub use split::Shard;
 
 /// Keeps exports that lie in the workspace out of its snapshots, and so out of its fingerprint.

@@ -28,19 +28,16 @@ impl Diff {
         let TaskDiff { task, operations, left_out, .. } = &diff;
         let (hash, contents) = (diff.change_set, &*diff.contents);
         if global.json {
-            let patch = (!self.stat)
-                .then(|| Patch::new(task.scope(), operations, contents).bytes())
-                .transpose()?;
-            output::json(&json!({
+            let patch = (!self.stat).then(|| Patch::new(task.scope(), operations, contents));
+            let report = json!({
                 "schema": json::SCHEMA,
                 "id": task.id(),
                 "change_set": hash,
                 "totals": Totals::of(operations, contents)?,
                 "operations": json::operations(operations),
                 "left_out": left_out,
-                "patch": patch.map(|it| String::from_utf8_lossy(&it).into_owned()),
-            }));
-            return Ok(DONE);
+            });
+            return output::diff::json(&report, patch).map(|()| DONE);
         }
         match self.stat {
             true => output::diff::stat(operations, contents)?,
