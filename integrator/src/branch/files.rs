@@ -2,29 +2,37 @@
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::{Entry, HashMap};
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
 use bytes::Bytes;
 use gix::ObjectId;
-use iop_overlay::git::{ATTRIBUTES, Cleaner, Repository};
-use iop_overlay::{Context, Kind, Result, durable, path};
+use iop_overlay::git::{self, ATTRIBUTES, Cleaner, Repository, StoredBlob};
+use iop_overlay::store::LARGE;
+use iop_overlay::{ContentRef, Context, Kind, Result, durable, path};
+use tempfile::NamedTempFile;
 
 use crate::merge::merge_cleanly;
 
 const DIRECTORY: u32 = 0o040000;
 const SUBMODULE: u32 = 0o160000;
+/// A merge holds three versions in memory.
+const MERGE_LIMIT: u64 = 32 << 20;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct File {
     pub mode: u32,
     pub id: ObjectId,
     /// `None` if the repository has it.
-    pub content: Option<Bytes>,
+    content: Option<ContentRef>,
     /// What an LFS pointer stands for, and where in the git directory that belongs.
-    large: Option<(String, Bytes)>,
+    large: Option<(String, ContentRef)>,
+    /// Keeps the temporary file that `content` may be in.
+    _blob: Option<Rc<StoredBlob>>,
 }
 
 impl PartialEq for File {
@@ -84,22 +92,21 @@ impl Files {
             found = listing.get(name.as_bstr()).copied();
         }
         let file = found.filter(|(mode, _)| !matches!(*mode, DIRECTORY | SUBMODULE));
-        Ok(file.map(|(mode, id)| File { mode, id, content: None, large: None }))
+        Ok(file.map(|(mode, id)| File { mode, id, content: None, large: None, _blob: None }))
     }
 
     /// What `git add` would make of a work tree's bytes.
-    pub fn add(&mut self, path: &[u8], kind: Kind, bytes: Bytes) -> Result<File> {
-        if kind == Kind::Symlink {
-            return self.file(kind.git_mode(), bytes);
-        }
+    pub fn add(&mut self, path: &[u8], kind: Kind, content: ContentRef) -> Result<File> {
         let stored = self.in_commit(self.head, path)?;
         let stored = stored.filter(|it| it.mode != Kind::Symlink.git_mode());
-        let mode = match self.trusts_modes {
+        let mode = match self.trusts_modes || kind == Kind::Symlink {
             true => kind.git_mode(),
             false => stored.as_ref().map_or(Kind::File.git_mode(), |it| it.mode),
         };
-        let cleaned = self.cleaner.clean(path, bytes.clone(), stored.map(|it| it.id))?;
-        Ok(File { large: cleaned.large.map(|at| (at, bytes)), ..self.file(mode, cleaned.content)? })
+        let (staged, scratch) = (stored.map(|it| it.id), std::env::temp_dir());
+        let blob = self.cleaner.store((path, kind), content.clone(), staged, &scratch)?;
+        let (id, large) = (blob.id, blob.large.clone().map(|at| (at, content)));
+        Ok(File { mode, id, content: Some(blob.content.clone()), large, _blob: Some(blob.into()) })
     }
 
     pub fn on_disk(&mut self, path: &[u8]) -> Result<Held> {
@@ -107,11 +114,7 @@ impl Files {
         let Some(kind) = real.symlink_metadata().ok().and_then(|it| Kind::of(it.mode())) else {
             return Ok(None);
         };
-        let bytes = match kind {
-            Kind::Symlink => fs::read_link(&real).map(|it| path::as_bytes(&it).to_vec()),
-            _ => fs::read(&real),
-        };
-        self.add(path, kind, bytes.at("read", &real)?.into()).map(Some)
+        self.add(path, kind, ContentRef::of_path(&real).at("read", &real)?).map(Some)
     }
 
     /// `held`, with the change from `from` to `to` made in it too. `None` if the two conflict.
@@ -120,33 +123,57 @@ impl Files {
             return Ok(Some(whole.clone()));
         }
         let (Some(held), Some(from), Some(to)) = (held, from, to) else { return Ok(None) };
-        let merged = merge_cleanly([&self.read(from)?, &self.read(held)?, &self.read(to)?]);
-        let both = pick(&held.mode, &from.mode, &to.mode).zip(merged);
-        both.map(|(mode, merged)| self.file(*mode, merged.into()).map(Some)).transpose()
-    }
-
-    /// Gives Git LFS the content behind a pointer.
-    pub fn store_large(&self, file: &File) -> Result<()> {
-        let Some((at, bytes)) = &file.large else { return Ok(()) };
-        let path = self.git.common_dir().join(at);
-        if path.exists() {
-            return Ok(());
+        let Some(&mode) = pick(&held.mode, &from.mode, &to.mode) else { return Ok(None) };
+        if let Some(id) = pick(&held.id, &from.id, &to.id) {
+            return Ok(Some(Some(File { mode, ..if *id == to.id { to } else { held }.clone() })));
         }
-        fs::create_dir_all(path.parent().unwrap_or(&path)).at("write", &path)?;
-        durable::write(&path, bytes)
+        let [Some(from), Some(held), Some(to)] =
+            [self.text(from)?, self.text(held)?, self.text(to)?]
+        else {
+            return Ok(None);
+        };
+        let Some(merged) = merge_cleanly([&from, &held, &to]) else { return Ok(None) };
+        let id = gix::objs::compute_hash(self.git.object_hash(), gix::objs::Kind::Blob, &merged)?;
+        Ok(Some(Some(File { mode, id, content: Some(merged.into()), large: None, _blob: None })))
     }
 
-    fn file(&self, mode: u32, content: Bytes) -> Result<File> {
-        let id = gix::objs::compute_hash(self.git.object_hash(), gix::objs::Kind::Blob, &content)?;
-        Ok(File { mode, id, content: Some(content), large: None })
-    }
-
-    fn read(&self, file: &File) -> Result<Bytes> {
+    /// Stores what is large in a file. Returns the content that is left for `git fast-import`,
+    /// which holds a blob in memory.
+    pub fn store_large(&self, file: &File) -> Result<Option<Bytes>> {
+        if let Some((at, content)) = &file.large {
+            let path = self.git.common_dir().join(at);
+            let dir = path.parent().unwrap_or(&path);
+            if !path.exists() {
+                fs::create_dir_all(dir).at("write", &path)?;
+                durable::persist(copy_into(dir, content)?, &path)?;
+            }
+        }
         match &file.content {
-            Some(content) => Ok(content.clone()),
-            None => Ok(self.git.find_blob(file.id)?.take_data().into()),
+            Some(content) if content.len() < LARGE => content.bytes().map(Some),
+            Some(content) if !self.git.has_object(file.id) => {
+                let copy = copy_into(self.git.common_dir(), content)?;
+                let streams = format!("core.bigFileThreshold={}", LARGE - 1);
+                let arguments: [&dyn AsRef<OsStr>; 6] =
+                    [&"-c", &streams, &"hash-object", &"-w", &"--no-filters", &copy.path()];
+                git::run(&self.work_tree, &arguments, b"").map(|_| None)
+            }
+            _ => Ok(None),
         }
     }
+
+    /// A file's content, unless it is too large to merge.
+    fn text(&self, file: &File) -> Result<Option<Bytes>> {
+        match &file.content {
+            Some(content) => (content.len() <= MERGE_LIMIT).then(|| content.bytes()).transpose(),
+            None if self.git.find_header(file.id)?.size() > MERGE_LIMIT => Ok(None),
+            None => Ok(Some(self.git.find_blob(file.id)?.take_data().into())),
+        }
+    }
+}
+
+fn copy_into(dir: &Path, content: &ContentRef) -> Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(dir).at("write in", dir)?;
+    content.copy_to(&mut file).at("write in", dir).map(|_| file)
 }
 
 /// The three-way merge of values that have no parts.

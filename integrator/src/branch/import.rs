@@ -101,15 +101,15 @@ impl<'a> FastImport<'a> {
         // Deletions come first, for a directory that takes a file's place or the reverse.
         changes.sort_by_key(|(_, held)| held.is_some());
         for (path, held) in changes {
-            match held.as_ref().map(|file| (file, &file.content)) {
+            let inline = held.as_ref().map(|file| self.files.store_large(file)).transpose()?;
+            match held.as_ref().zip(inline) {
                 None => writeln!(out, "D {}", quoted(path))?,
                 Some((file, None)) => {
                     writeln!(out, "M {:o} {} {}", file.mode, file.id, quoted(path))?
                 }
                 Some((file, Some(content))) => {
-                    self.files.store_large(file)?;
                     writeln!(out, "M {:o} inline {}", file.mode, quoted(path))?;
-                    data(out, content);
+                    data(out, &content);
                 }
             }
             self.tip.insert(path, held.clone());

@@ -71,7 +71,7 @@ fn convert(
     path: &[u8],
     of: &Operation,
 ) -> Result<FileChange> {
-    let mut add = |it: Version| files.add(path, it.kind, landing.change_set.content(it.hash)?);
+    let mut add = |it: Version| files.add(path, it.kind, landing.change_set.locate(it.hash)?);
     Ok(FileChange {
         old: of.old.map(&mut add).transpose()?,
         new: of.new.map(&mut add).transpose()?,

@@ -11,7 +11,7 @@ pub(crate) mod reftable;
 pub(crate) mod repository;
 pub(crate) mod source;
 
-pub use clean::Cleaner;
+pub use clean::{Cleaner, StoredBlob};
 pub use command::{run, run_in_view};
 pub use filters::{ATTRIBUTES, PathFilters, attribute_files, command_in};
 pub(crate) use notes::Notes;
