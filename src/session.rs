@@ -161,7 +161,7 @@ impl Session {
         } else {
             rows::table(&self.api, &situation, &[task]);
             rows::left_out(&[task]);
-            rows::evidence(task);
+            output::excerpt(task);
             rows::next(situation.action(task).or(situation.next().map(|next| next.1)).as_ref());
         }
         Ok(if task.blocker().is_some() { UNFINISHED } else { DONE })

@@ -99,7 +99,7 @@ pub fn close(
     rows::table(api, &situation, &tasks);
     rows::left_out(&tasks);
     if let [only] = tasks.iter().filter(|task| task.blocker().is_some()).collect::<Vec<_>>()[..] {
-        rows::evidence(only);
+        output::excerpt(only);
     }
     repositories.inspect(print_repositories);
     let stages = tasks.iter().map(|task| situation.stage(task));

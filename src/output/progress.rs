@@ -53,7 +53,7 @@ struct Shown {
 impl Reporter {
     /// `logs` holds a directory for each task.
     pub fn new(logs: PathBuf) -> Self {
-        Self { logs, bars: MultiProgress::new(), shown: Mutex::default() }
+        Self { logs, bars: super::live_lines(), shown: Mutex::default() }
     }
 
     pub fn show(&self, show: Show) {

@@ -134,18 +134,6 @@ pub fn left_out(tasks: &[&Task]) {
     }
 }
 
-/// The end of a blocker's evidence.
-pub fn evidence(task: &Task) {
-    let text = task.blocker().map(|blocker| plain(&blocker.evidence)).unwrap_or_default();
-    let lines: Vec<_> = text.trim_end().lines().collect();
-    if lines.len() > 20 {
-        line(style(format!("    … `iop-agent task show {}` has the rest", task.id())).dim());
-    }
-    for text in &lines[lines.len().saturating_sub(20)..] {
-        line(format!("    {text}").trim_end());
-    }
-}
-
 pub fn next_line(action: &NextAction) -> String {
     let why = style(plain(&format!("({}: {})", action.role, action.reason))).dim();
     format!("{} {}   {why}", style("NEXT:").bold(), action.command)

@@ -94,12 +94,14 @@ fn read_fingerprints(snapshot: &Snapshot) -> Result<Vec<Hash>> {
 /// Lands a plan that has no blocker. Returns the blocker that the landing itself met.
 fn land(locked: &WorkspaceLock, plan: &LandingPlan, base: Hash) -> Result<Option<Blocker>> {
     let (storage, task) = (&locked.res.storage, &plan.task);
-    let hash = ChangeSet::name(base, plan.operations());
+    let (roots, mut operations) = (task.scope().roots(), plan.operations().to_vec());
+    land::record_private_modes(&roots, &mut operations)?;
+    let hash = ChangeSet::name(base, &operations);
     let (path, _span) = (storage.change_set_path(hash), tracing::debug_span!("land").entered());
     // With nothing to merge, what lands is the revision's own file.
     if !path.exists() {
         let dir = storage.state.change_sets();
-        ChangeSet::create(&dir, base, plan.operations().to_vec(), &plan.merged)?;
+        ChangeSet::create(&dir, base, operations, &plan.merged)?;
     }
     let record = LandingRecord {
         number: 0,
@@ -112,7 +114,7 @@ fn land(locked: &WorkspaceLock, plan: &LandingPlan, base: Hash) -> Result<Option
         heads: plan.heads.iter().map(|(id, head)| (id.clone(), head.commit.clone())).collect(),
         time: now(),
     };
-    let (roots, tag) = (task.scope().roots(), serde_json::to_string(&record)?);
+    let tag = serde_json::to_string(&record)?;
     let outcome =
         locked.settle(land::land(&storage.state.landing(), &roots, &path, &tag)?)?.outcome;
     locked.require_reconciled()?;
