@@ -165,6 +165,15 @@ fn bazel_roots(project: &Path) -> Vec<PathBuf> {
     let usual =
         caches.map(|it| user.as_ref().map_or(it.clone(), |user| it.join(format!("_bazel_{user}"))));
     let mut roots = Vec::from(usual);
+    // Conda's wrapper names a root in its own prefix.
+    let prefix = places::program("bazel").and_then(|it| Some(it.parent()?.parent()?.to_owned()));
+    roots.extend(
+        prefix.filter(|it| it.join("conda-meta").exists()).map(|it| it.join("share/bazel")),
+    );
+    // Whatever named the output base, a build leaves a link into it.
+    let output = fs::read_link(project.join("bazel-out")).unwrap_or_default();
+    let base = output.ancestors().find(|it| it.ends_with("execroot")).and_then(Path::parent);
+    roots.extend(base.map(Into::into));
     let mut files = vec![
         "/etc/bazel.bazelrc".into(),
         project.join(".bazelrc"),

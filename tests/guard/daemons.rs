@@ -49,6 +49,7 @@ fn each_task_has_its_own_directories_for_daemons_and_keeps_the_shared_caches() {
     let addresses = [
         ".cache/bazel/_bazel_someone/0123/server/address",
         "bazel base/server/address",
+        "linked base/server/address",
         ".buck/buckd/app/address",
         ".codex/app-server-control/address",
         ".local/state/opencode/service.json",
@@ -64,6 +65,10 @@ fn each_task_has_its_own_directories_for_daemons_and_keeps_the_shared_caches() {
         write(host.view("a").join(".bazelrc"), "try-import %workspace%/user.rc\nimport .bazelrc");
         write(host.view("a").join("user.rc"), "startup --batch --output_base '~/bazel base'\n");
         write(host.view("b").join(".bazelrc"), "startup --output_base=\"~/bazel base\" # why\n");
+        for link in ["a", "b"].map(|task| host.view(task).join("bazel-out")) {
+            std::os::unix::fs::symlink(home.join("linked base/execroot/_main/bazel-out"), link)
+                .unwrap();
+        }
         let run = |task: &str, files: &[&str], each: &str| {
             let script = format!("cd; echo \"$FILES\" | while read -r f; do {each}; done");
             let mut command = host.sh(&host.at_home(task), &script);
