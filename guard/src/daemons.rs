@@ -18,16 +18,16 @@ use crate::substitutes::{Substitutes, own_copy};
 use iop_base::{Context, Result};
 
 /// Files in a project that tell a client where its daemon is, as patterns of `.gitignore`. A view
-/// must not inherit them.
+/// must not inherit them. They have no wildcards, because a pin tries each on every path.
 pub const DAEMON_ADDRESSES: &[&str] = &[
     ".eslint_d",
     ".dmypy.json",
     ".buckd",
-    "**/project/target/active.json",
-    "**/out/mill-daemon",
-    "**/out/mill-server",
-    "**/.nx/workspace-data/d",
-    "**/.pants.d/pids",
+    "/project/target/active.json",
+    "/out/mill-daemon",
+    "/out/mill-server",
+    "/.nx/workspace-data/d",
+    "/.pants.d/pids",
 ];
 
 /// Variables that lead to a terminal, an editor or a server outside the task.

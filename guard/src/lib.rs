@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod choose;
+mod codex;
 mod containers;
 mod daemons;
 mod environment;
@@ -31,6 +32,7 @@ mod tool_settings;
 mod translate;
 
 pub use choose::{GuardChoice, choose, choose_with};
+pub use codex::needs_codex_sandbox;
 pub use containers::remote_engine;
 pub use daemons::DAEMON_ADDRESSES;
 pub use environment::remove_build_outputs;

@@ -83,7 +83,7 @@ pub struct Sandbox {
     /// The command keeps stdin, the terminal and the caller's process group. So Ctrl-C reaches the
     /// caller too, which has to catch it: the caller's death ends the command.
     pub interactive: bool,
-    /// The command yields the processor and the disk to those that are not `background`.
+    /// Unless it is interactive, the command yields the processor and the disk to others.
     pub background: bool,
 }
 

@@ -57,13 +57,13 @@ pub(crate) fn enter(sandbox: &Sandbox, command: &mut Command) -> Result<Surround
     }
     std::env::set_current_dir(&cwd).at("enter", &cwd)?;
     proxy.serve(sandbox, &substitutes)?;
-    if sandbox.background {
-        yield_to_others(sandbox);
+    if sandbox.background && !sandbox.interactive {
+        yield_to_others();
     }
     Ok(Surroundings { _proxy: proxy, substitutes })
 }
 
-fn yield_to_others(sandbox: &Sandbox) {
+fn yield_to_others() {
     let Ok(niceness) = rustix::process::nice(NICENESS) else { return };
     // Where the kernel groups by session, a process's niceness counts only within its own. It lets
     // ordinary users set a session's ten times a second, over the whole machine.
@@ -71,7 +71,7 @@ fn yield_to_others(sandbox: &Sandbox) {
         let written = fs::write("/proc/self/autogroup", niceness.to_string());
         written.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
     };
-    if !sandbox.interactive && is_refused() {
+    if is_refused() {
         let _ = std::thread::Builder::new().spawn(move || {
             while is_refused() {
                 std::thread::sleep(Duration::from_millis(100));

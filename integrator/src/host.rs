@@ -1,15 +1,16 @@
 //! What this machine can do, found out once, and whether this process has been told to stop.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use iop_guard::Guard;
-use iop_overlay::Result;
+use iop_overlay::{Error, Fault, Result, Scope, State};
 use parking_lot::Mutex;
 
 use crate::observer::Observer;
+use crate::spec::{Review, Spec, StartPlace};
 
 pub struct Host {
     /// The program that calls the guard's helper.
@@ -19,17 +20,61 @@ pub struct Host {
     pub cannot_mount: AtomicBool,
     /// What each wanted guard comes to.
     guards: Mutex<Vec<(Guard, Guard)>>,
+    has_remote_engine: OnceLock<bool>,
     observer: Arc<Observer>,
 }
 
 impl Host {
     pub fn new(program: PathBuf, observer: Arc<Observer>) -> Self {
-        let (stop, cannot_mount, guards) = Default::default();
-        Self { program, stop, cannot_mount, guards, observer }
+        let (stop, cannot_mount, guards, has_remote_engine) = Default::default();
+        Self { program, stop, cannot_mount, guards, has_remote_engine, observer }
     }
 
     pub fn is_stopped(&self) -> bool {
         self.stop.load(Relaxed)
+    }
+
+    /// Refuses tasks that could not do their work here, or could not land it.
+    pub fn admit(&self, specs: &[Spec], scope: &Scope, state: &State) -> Result<()> {
+        let trees = scope.outermost().into_iter().map(|root| scope.real(root));
+        trees.chain([state.dir.clone()]).try_for_each(|dir| iop_guard::try_filesystem(&dir))?;
+        for spec in specs {
+            let review = spec.review.iter().filter_map(|it| match it {
+                Review::Command(command) => Some(command),
+                _ => None,
+            });
+            let mut commands = spec.run.iter().chain(&spec.resolve).chain(review);
+            if self.guard(spec.guard)? == Guard::Landlock
+                && commands.any(|it| iop_guard::needs_codex_sandbox(it))
+            {
+                let cause = format!(
+                    "{} runs Codex, whose own sandbox cannot start under the Landlock guard",
+                    spec.id
+                );
+                return Err(Error::of(Fault::Refused, cause).hint(
+                    "get the namespace guard, as `iop-agent doctor` explains; or give Codex \
+                     `--sandbox danger-full-access`, and rely on the guard alone",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Where commands can start safely, given where the user wants them to. A change is announced.
+    pub fn start_place(&self, guard: Guard, wanted: StartPlace) -> StartPlace {
+        let has_remote_engine = || {
+            let remote = iop_guard::remote_engine().inspect(|engine| {
+                self.observer.notice(format!(
+                    "commands start in $IOP_VIEW: {engine}, and would take the workspace's path \
+                     for the real tree"
+                ));
+            });
+            remote.is_some()
+        };
+        let is_at_home = guard == Guard::Namespace
+            && wanted == StartPlace::Workspace
+            && !*self.has_remote_engine.get_or_init(has_remote_engine);
+        if is_at_home { StartPlace::Workspace } else { StartPlace::View }
     }
 
     /// The guard that a wanted one comes to. A fallback is announced.

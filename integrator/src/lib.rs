@@ -31,6 +31,8 @@ pub mod shard;
 pub mod spec;
 mod storage;
 pub mod task;
+mod teardown;
+mod unguarded;
 mod views;
 mod workspace_lock;
 

@@ -11,14 +11,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use iop_guard::{PORTS, Sandbox};
+use iop_guard::Sandbox;
 use iop_overlay::path::{self, as_bytes};
-use iop_overlay::{Context, Hash, Result, Snapshot, View};
+use iop_overlay::{Context, Result, Snapshot, View};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use crate::ledger::Survive;
 use crate::resources::Resources;
+use crate::spec::StartPlace;
 use crate::task::{Blocker, BlockerKind, Role, Task, TaskEvent};
 
 /// The variables that a command must not inherit from an outer task.
@@ -93,14 +94,6 @@ pub fn tail(path: &Path, start: u64, most: u64) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// The first port of a slot. Tasks have the slots below 500, and checks those above; all lie
-/// under the ports that the kernel hands out. Workspaces start at different slots.
-pub fn port(workspace: &Path, slots: std::ops::Range<u64>, number: u64) -> u16 {
-    let [low, high, ..] = Hash::of(as_bytes(workspace)).0;
-    let offset = (u64::from(u16::from_le_bytes([low, high])) + number) % (slots.end - slots.start);
-    20_000 + (slots.start + offset) as u16 * PORTS
-}
-
 fn write_repositories(task: &Task, view: &View, snapshot: &Snapshot) -> Result<PathBuf> {
     let mut repositories = BTreeMap::new();
     for repository in &snapshot.scope().repositories {
@@ -121,7 +114,7 @@ fn write_repositories(task: &Task, view: &View, snapshot: &Snapshot) -> Result<P
 }
 
 impl<'a> RoleCommand<'a> {
-    /// A role in the task's own view.
+    /// A role in the task's own view, or in a candidate of its.
     pub fn new(
         res: &'a Resources,
         task: &'a Task,
@@ -129,9 +122,14 @@ impl<'a> RoleCommand<'a> {
         view: &'a View,
         snapshot: &Snapshot,
     ) -> Result<Self> {
-        let (guard, port) =
-            (res.host.guard(task.spec.guard)?, port(&res.root, 0..500, task.number));
-        let mut sandbox = crate::sandbox::of(view, snapshot, guard, port)?;
+        let (guard, is_own) = (res.host.guard(task.spec.guard)?, view.name == task.key.as_str());
+        let start = match task.spec.unguarded && is_own {
+            true => StartPlace::View,
+            false => res.host.start_place(guard, task.spec.cwd),
+        };
+        let mut sandbox = crate::sandbox::of(view, snapshot, guard, start)?;
+        // Every landing waits for the commands in other views, such as candidates.
+        sandbox.background = is_own;
         sandbox.lease = Some(res.storage.task_dir(&task.key).join("lease"));
         let repositories = write_repositories(task, view, snapshot)?;
         Ok(Self {
@@ -219,8 +217,8 @@ impl<'a> RoleCommand<'a> {
             let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&TICK));
             let status = child.try_wait()?;
             // A signal to the whole process group may have ended the command too.
-            let stopped =
-                self.res.host.is_stopped() || self.stop.is_some_and(|it| it.load(Relaxed));
+            let stopped = self.res.host.is_stopped() && self.role != Role::Teardown
+                || self.stop.is_some_and(|it| it.load(Relaxed));
             match (status, self.timeout) {
                 (Some(status), _) if status.success() || !stopped => {
                     return Ok(CommandEnd::Exited(exit_code(status)));

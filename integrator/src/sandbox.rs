@@ -10,8 +10,10 @@ use iop_overlay::path::{self, as_path};
 use iop_overlay::view::Backing;
 use iop_overlay::{Context, Result, Snapshot, View};
 
-/// For a command that starts in the view's own path. `guard` is not `Auto`.
-pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, port: u16) -> Result<Sandbox> {
+use crate::spec::StartPlace;
+
+/// `guard` is not `Auto`.
+pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> Result<Sandbox> {
     let (state, scope, root) = (&view.state, snapshot.scope(), view.root());
     let both = |tree_path: &[u8]| (path::under(&root, tree_path), scope.real(tree_path));
     let shows: Vec<_> = scope.outermost().into_iter().map(both).collect();
@@ -26,13 +28,17 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, port: u16) -> Result<S
         guard,
         state: state.dir.clone(),
         hidden: vec![state.views(), state.layers(), state.scratch()],
-        own: vec![view.dir(), view.scratch()],
-        read_only: git_dirs.filter(is_outside).collect(),
+        own: vec![root.clone(), view.scratch()],
+        // What was written beside the view would be deleted with it.
+        read_only: git_dirs.filter(is_outside).chain([view.dir()]).collect(),
         shows,
         shares,
-        cwd: view.path(),
+        cwd: match start {
+            StartPlace::Workspace => scope.real(&scope.workspace),
+            StartPlace::View => view.path(),
+        },
         scratch: view.scratch(),
-        port,
+        port: iop_guard::claim_ports(&view.scratch())?,
         lease: None,
         interactive: false,
         background: false,

@@ -23,6 +23,8 @@ pub struct Spec {
     pub kind: Option<String>,
     /// Runs in each new, synced or candidate view.
     pub setup: Option<String>,
+    /// Runs in each view and candidate before it goes.
+    pub teardown: Option<String>,
     pub selfcheck: Option<String>,
     pub review: Option<Review>,
     /// Runs in the synced view after a conflict or a failed verify.
@@ -36,6 +38,9 @@ pub struct Spec {
     pub repositories: BTreeMap<String, Access>,
     pub isolation: Isolation,
     pub guard: Guard,
+    pub cwd: StartPlace,
+    /// Its work is done by a program that iop-agent does not start, and so cannot guard.
+    pub unguarded: bool,
     pub drift: Drift,
     pub allow_other: bool,
     /// For each command of each role.
@@ -147,6 +152,16 @@ pub enum Isolation {
     Worktree,
 }
 
+/// Where commands start under the namespace guard. Under any other it is the view.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StartPlace {
+    /// Its path, which shows the view.
+    #[default]
+    Workspace,
+    View,
+}
+
 /// Which outside changes block a landing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -163,6 +178,7 @@ pub enum Drift {
 pub struct Overrides {
     pub verify: Option<String>,
     pub isolation: Option<Isolation>,
+    pub unguarded: bool,
 }
 
 impl Overrides {
@@ -171,10 +187,12 @@ impl Overrides {
         Self {
             verify: self.verify.clone().or_else(|| earlier.verify.clone()),
             isolation: self.isolation.or(earlier.isolation),
+            unguarded: self.unguarded || earlier.unguarded,
         }
     }
 
     pub fn lay_over(&self, mut spec: Spec) -> Spec {
+        spec.unguarded = self.unguarded;
         self.verify.iter().for_each(|command| spec.set_verify(command));
         Spec { isolation: self.isolation.unwrap_or(spec.isolation), ..spec }
     }

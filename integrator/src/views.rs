@@ -130,6 +130,9 @@ fn fill(storage: &Storage, task: &Task, view: &View, snapshot: &Snapshot) -> Res
         let change_set = storage.change_set(hash)?;
         view.apply(snapshot, &change_set.operations, &change_set).map(|()| change_set.operations)
     };
+    // Now, so that `status` shows them. On a full disk, the first command fails in its place.
+    let _ = iop_guard::claim_ports(&view.scratch());
+    crate::unguarded::untie(task, view, snapshot)?;
     if let Some(hash) = task.inherited_in(&view.record.layer) {
         view::commit_prior(view, snapshot, &apply(hash)?)?;
     }

@@ -81,7 +81,11 @@ impl RunCommand {
             planned: plan.tasks,
             given: self.tasks.iter().map(given).collect(),
             choice: self.choice(),
-            overrides: Overrides { verify: self.verify, isolation: self.isolation },
+            overrides: Overrides {
+                verify: self.verify,
+                isolation: self.isolation,
+                ..Overrides::default()
+            },
             options,
         };
         let (jobs, unmount) = (session.jobs(self.jobs), self.unmount || files.are_wanted());

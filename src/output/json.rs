@@ -60,6 +60,7 @@ pub fn task(api: &Api, situation: &Situation, task: &Task) -> Value {
     let mut value = facts(task);
     value["state"] = json!(situation.stage(task));
     value["view"] = json!(view.as_ref().map(|view| path(&view.path)));
+    value["port"] = json!(view.as_ref().and_then(|view| view.port));
     value["server_pid"] = json!(view.and_then(|view| view.server));
     value["held_by"] = json!(situation.holder(task).map(|it| situation.name(it)));
     value["next"] = json!(situation.action(task));

@@ -59,6 +59,7 @@ impl<'a> TaskKeys<'a> {
             "agent" => self.agent = command()?,
             "kind" => spec.kind = entry.optional(TomlEntry::text)?,
             "setup" => spec.setup = command()?,
+            "teardown" => spec.teardown = command()?,
             "selfcheck" => spec.selfcheck = command()?,
             "review" => spec.review = command()?.map(review),
             "verify" => {
@@ -73,6 +74,7 @@ impl<'a> TaskKeys<'a> {
                 spec.isolation = entry.choice(&["auto", "overlay", "clone", "worktree"])?
             }
             "guard" => spec.guard = entry.choice(&["auto", "namespace", "landlock", "off"])?,
+            "cwd" => spec.cwd = entry.choice(&["workspace", "view"])?,
             "drift" => spec.drift = entry.choice(&["paths", "any"])?,
             "allow_other" => spec.allow_other = entry.flag()?,
             "timeout" => spec.timeout = entry.optional(TomlEntry::duration)?,

@@ -30,6 +30,8 @@ pub struct ViewPlace {
     pub server: Option<u32>,
     /// Whether its files can be reached now.
     pub mounted: bool,
+    /// The first of its ports.
+    pub port: Option<u16>,
 }
 
 pub struct TaskDetails {
@@ -155,7 +157,8 @@ impl ReportApi<'_> {
         // Inside a task, no server can be seen.
         let mounted =
             server.is_some() || view.record.backing != Backing::Overlay || !self.0.storage.writable;
-        Some(ViewPlace { path: view.path(), server, mounted })
+        let port = iop_guard::claimed_ports(&view.scratch());
+        Some(ViewPlace { path: view.path(), server, mounted, port })
     }
 
     pub fn details(&self, task: &Task) -> Result<TaskDetails> {

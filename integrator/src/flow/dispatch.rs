@@ -25,7 +25,7 @@ pub fn add(
     first: impl FnOnce(&Rows) -> Result<()>,
 ) -> Result<Vec<TaskKey>> {
     let res = locked.res;
-    specs.iter().try_for_each(|spec| res.host.guard(spec.guard).map(drop))?;
+    res.host.admit(&specs, &options.scope, &res.storage.state)?;
     // Tasks that were ready before these came get the earlier ordinals.
     if !specs.is_empty() {
         ready(locked)?;

@@ -11,8 +11,8 @@ use crate::ledger::Survive;
 use crate::presence::Presence;
 use crate::resources::Resources;
 use crate::task::{Stage, Task, TaskEvent, TaskKey};
-use crate::views;
 use crate::workspace_lock::WorkspaceLock;
+use crate::{teardown, views};
 
 /// What discarding a task would lose.
 #[derive(Debug, Default)]
@@ -34,6 +34,9 @@ pub fn retire(res: &Resources, key: &TaskKey) -> Result<()> {
         return Ok(());
     }
     let owned = views::own(storage, key, views::BRIEFLY).ok().flatten();
+    if owned.is_some() && !task.has_newer_edits() {
+        teardown::run(res, &task, &view);
+    }
     let in_use = owned.is_none() || view.unmount().is_err();
     let mut frozen_at = task.revision().and_then(|revision| revision.generation);
     if frozen_at.is_none() || view.layer().generation() != frozen_at {
@@ -83,6 +86,7 @@ pub fn discard(res: &Resources, key: &TaskKey) -> Result<Task> {
                 .notice(format!("cannot keep the commits and ignored files of {key}: {error}"));
         }
     }
+    teardown::in_own_view(res, key)?;
     let locked = WorkspaceLock::take(res)?;
     locked.require_reconciled()?;
     let (owned, task) = (views::own(storage, key, views::PATIENT)?, res.ledger.task(key)?);

@@ -26,6 +26,7 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
     let (storage, _span) = (&res.storage, tracing::debug_span!("sync").entered());
     // An imported task has no view yet.
     drop(views::enter(res, key)?);
+    crate::teardown::in_own_view(res, key)?;
     // Held throughout, so that this task does not land meanwhile.
     let locked = WorkspaceLock::take(res)?;
     let task = res.ledger.task(key)?;
@@ -51,6 +52,7 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
     let mut synced =
         views::make(res, &name, &Spec { isolation, ..task.spec.clone() }, pin, &present)?;
     let swapped = (|| {
+        crate::unguarded::untie(&task, &synced, &present)?;
         synced.carry(&present, view, &changes.snapshot, &changes.frozen)?;
         synced.apply(&present, &merged.operations, &merged)?;
         view::keep_as_source(&synced, &present, &merged.operations)?;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use iop_guard::Guard;
 use iop_overlay::{Context, Hash, Operation, Result, Snapshot, State, View};
@@ -13,7 +13,7 @@ use crate::flow::changes::ViewChanges;
 use crate::history::MergedChanges;
 use crate::ledger::{Receipt, Survive};
 use crate::resources::Resources;
-use crate::role::{self, CommandEnd, RoleCommand, setup_name};
+use crate::role::{CommandEnd, RoleCommand, setup_name};
 use crate::spec::{Check, Isolation, Spec};
 use crate::task::{Blocker, BlockerKind, Pin, Role, Task};
 use crate::views;
@@ -127,6 +127,7 @@ impl<'a> CheckRun<'a> {
         let (pin, snapshot) = &self.candidate.present;
         let view = views::make(self.res, &name, &spec, *pin, snapshot)?;
         let result = self.fill(&view).and_then(|()| self.run_in(&view, pending));
+        crate::teardown::run(self.res, self.task(), &view);
         if let Err(error) = views::remove(&view) {
             self.res.observer.notice(error.to_string());
         }
@@ -150,7 +151,6 @@ impl<'a> CheckRun<'a> {
     }
 
     fn job(&self, view: &'a View, role: Role, name: &str) -> Result<RoleCommand<'a>> {
-        static STARTED: AtomicU64 = AtomicU64::new(0);
         let (res, task) = (self.res, self.task());
         let mut job = RoleCommand::new(res, task, role, view, self.snapshot())?;
         let dir = res.storage.task_dir(&task.key).join("checks");
@@ -158,13 +158,6 @@ impl<'a> CheckRun<'a> {
         job.log = dir.join(format!("{}-{name}.log", &view.name[CANDIDATE.len()..]));
         job.stop = Some(&self.candidate.stop);
         job.sandbox.lease = None;
-        job.sandbox.port = role::port(&res.root, 500..600, STARTED.fetch_add(1, Relaxed));
-        if job.sandbox.guard == Guard::Namespace {
-            let own = View { name: task.key.as_str().into(), ..view.clone() };
-            job.sandbox.shows.push((view.dir(), own.dir()));
-            job.sandbox.cwd = own.path();
-            job.variables.push(("IOP_VIEW", own.path().into()));
-        }
         Ok(job)
     }
 

@@ -103,6 +103,7 @@ pub enum Role {
     Reviewer,
     Resolver,
     Verify,
+    Teardown,
     /// Whoever drives the queue: its command is all there is to do.
     Integrator,
     /// The owner of the workspace, whose word is needed.
