@@ -19,7 +19,7 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 
 use crate::ledger::Survive;
 use crate::resources::Resources;
-use crate::spec::StartPlace;
+use crate::spec::{Spec, StartPlace};
 use crate::task::{Blocker, BlockerKind, Role, Task, TaskEvent};
 
 /// The variables that a command must not inherit from an outer task.
@@ -256,4 +256,9 @@ impl<'a> RoleCommand<'a> {
 /// How a setup is named in a blocker.
 pub fn setup_name(id: &str) -> String {
     if id.is_empty() { "setup".into() } else { format!("the setup of {id}") }
+}
+
+/// Whether the commands of a task with this spec start at the workspace's path, in a candidate.
+pub fn starts_at_workspace(res: &Resources, spec: &Spec) -> Result<bool> {
+    Ok(res.host.start_place(res.host.guard(spec.guard)?, spec.cwd) == StartPlace::Workspace)
 }

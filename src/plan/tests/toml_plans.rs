@@ -25,6 +25,8 @@ fn every_task_key_reaches_the_spec() {
         paths = "src/api/**"
         isolation = "clone"
         guard = "landlock"
+        cwd = "view"
+        teardown = "make down"
         drift = "any"
         timeout = "1m 30s"
         attempts = 2
@@ -48,6 +50,9 @@ fn every_task_key_reaches_the_spec() {
         repositories: Default::default(),
         isolation: Isolation::Clone,
         guard: Guard::Landlock,
+        cwd: iop_integrator::spec::StartPlace::View,
+        teardown: Some("make down".into()),
+        unguarded: false,
         drift: Drift::Any,
         allow_other: true,
         timeout: Some(Duration::from_secs(90)),
