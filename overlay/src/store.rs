@@ -24,6 +24,10 @@ pub const LARGE: u64 = 2 << 20;
 const CHUNK: usize = 512 << 10;
 /// How many packs one process keeps mapped. A mapping holds no descriptor.
 const MAPPED: usize = 4096;
+/// What is read through a mapping stays resident in the process, so all are dropped after this much.
+const RESIDENT: u64 = 16 << 20;
+/// A FUSE server takes no more of a content at a time.
+const LARGEST_READ: u64 = 1 << 20;
 
 /// One content, and where it is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -39,7 +43,14 @@ pub struct Blob {
 #[derive(Debug)]
 pub struct Store {
     dir: PathBuf,
-    mapped: Mutex<FxHashMap<u64, Bytes>>,
+    mapped: Mutex<MappedPacks>,
+}
+
+#[derive(Debug, Default)]
+struct MappedPacks {
+    packs: FxHashMap<u64, Bytes>,
+    /// About how many bytes were read through them.
+    read: u64,
 }
 
 impl Store {
@@ -60,17 +71,19 @@ impl Store {
         ContentRef::in_file(self.pack_path(blob.pack), blob.offset, blob.size)
     }
 
-    /// Maps a content, for random access. What is read of it stays resident in this process.
+    /// Maps a content, for random access.
     pub fn read(&self, blob: &Blob) -> io::Result<Bytes> {
         if blob.size == 0 {
             return Ok(Bytes::new());
         }
         let end = (blob.offset + blob.size) as usize;
-        let mut mapped = self.mapped.lock();
+        let MappedPacks { packs: mapped, read } = &mut *self.mapped.lock();
+        *read += blob.size.min(LARGEST_READ);
+        if *read > RESIDENT || mapped.len() >= MAPPED {
+            *read = 0;
+            mapped.clear();
+        }
         if mapped.get(&blob.pack).is_none_or(|pack| pack.len() < end) {
-            if mapped.len() >= MAPPED {
-                mapped.clear();
-            }
             mapped.insert(blob.pack, crate::durable::map(&File::open(self.pack_path(blob.pack))?)?);
         }
         match &mapped[&blob.pack] {
