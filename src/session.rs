@@ -96,7 +96,7 @@ impl Global {
 
 fn preferences(settings: &Settings) -> Preferences {
     let (hide, templates) = (settings.hide.clone(), settings.templates.clone());
-    Preferences { hide, templates, retention: settings.retention }
+    Preferences { hide, templates, retention: settings.retention, keep_limit: settings.keep_limit }
 }
 
 impl Session {

@@ -9,6 +9,7 @@ mod collect;
 mod flow;
 mod history;
 mod host;
+mod kept;
 pub mod land;
 mod ledger;
 mod lock;

@@ -18,6 +18,8 @@ pub struct Preferences {
     pub templates: Templates,
     /// How long blocked and open work is kept.
     pub retention: Option<Duration>,
+    /// The bytes of large ignored paths that finished tasks may keep.
+    pub keep_limit: Option<u64>,
 }
 
 /// A plan's tasks, and the defaults for tasks that no plan has.

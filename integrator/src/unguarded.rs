@@ -15,7 +15,8 @@ const MARKS: [&str; 5] =
 const GENERATED: [&str; 3] = ["Makefile", "build.ninja", "CMakeFiles"];
 
 /// Removes from a new view of an unguarded task the ignored directories that hold that path.
-pub fn untie(task: &Task, view: &View, snapshot: &Snapshot) -> Result<()> {
+/// The `grafted` ones are the task's own already.
+pub fn untie(task: &Task, view: &View, snapshot: &Snapshot, grafted: &[BString]) -> Result<()> {
     if !task.spec.unguarded {
         return Ok(());
     }
@@ -36,6 +37,7 @@ pub fn untie(task: &Task, view: &View, snapshot: &Snapshot) -> Result<()> {
             tied.extend(beside.filter(|it| is_ignored(it)).chain([mark.clone()]));
         }
     }
+    tied.retain(|it| grafted.iter().all(|root| path::below(root, it).is_none()));
     for real in tied.iter().map(|it| path::under(&view.root(), it)) {
         match real.symlink_metadata() {
             Ok(metadata) if metadata.is_dir() => disk::remove_tree(&real)?,

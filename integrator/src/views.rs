@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use iop_overlay::view::{Backing, Recipe};
+use iop_overlay::layer::Checkpoint;
+use iop_overlay::view::{Backing, Foundation, Recipe};
 use iop_overlay::{Error, Fault, Result, Snapshot, View, view};
 
 use crate::ledger::Survive;
@@ -45,6 +46,49 @@ impl Deref for ViewInUse {
     }
 }
 
+/// Before a number, the name of a [`PassingView`].
+const PASSING: &str = ".passing-";
+
+/// A view of a checkpoint that belongs to no task, and goes when this is dropped.
+pub struct PassingView(View);
+
+impl PassingView {
+    pub fn of(storage: &Storage, checkpoint: &Checkpoint) -> Result<Self> {
+        let name = format!("{PASSING}{}-{:x}", std::process::id(), iop_overlay::unique());
+        View::fork(&storage.state, &name, checkpoint).map(Self)
+    }
+
+    /// Whether a view is one that a killed command left.
+    pub fn is_left(view: &View) -> bool {
+        let maker = view.name.strip_prefix(PASSING).and_then(|it| it.split('-').next());
+        maker.is_some_and(|pid| !std::path::Path::new("/proc").join(pid).exists())
+    }
+}
+
+impl Deref for PassingView {
+    type Target = View;
+
+    fn deref(&self) -> &View {
+        &self.0
+    }
+}
+
+impl Drop for PassingView {
+    fn drop(&mut self) {
+        let _ = self.0.remove();
+    }
+}
+
+impl From<Backing> for Isolation {
+    fn from(backing: Backing) -> Self {
+        match backing {
+            Backing::Overlay => Self::Overlay,
+            Backing::Clone => Self::Clone,
+            Backing::Worktree => Self::Worktree,
+        }
+    }
+}
+
 /// The record of a task's view, for a report. This neither mounts nor locks.
 pub fn find(storage: &Storage, key: &TaskKey) -> Result<Option<View>> {
     View::open(&storage.state, key.as_str())
@@ -59,7 +103,7 @@ fn lock(storage: &Storage, key: &TaskKey) -> Result<Lock> {
     Lock::wait(&storage.task_file(key, "view.lock")?)
 }
 
-/// A task's view, ready to use. An unfinished task that has none gets one.
+/// A task's view, ready to use. A task that has none gets one, if it is unfinished or has a checkpoint.
 pub fn enter(res: &Resources, key: &TaskKey) -> Result<ViewInUse> {
     let storage = &res.storage;
     if !storage.writable {
@@ -114,12 +158,19 @@ fn whole(res: &Resources, key: &TaskKey) -> Result<View> {
         Some(view) => remove(&view)?,
         None => {}
     }
-    let pin = task.revision().map(|revision| revision.base).or(task.dispatched);
-    let pin = pin.filter(|_| !task.is_finished()).ok_or_else(|| no_view(&task))?;
-    let snapshot = storage.snapshot(pin.snapshot)?;
-    let view = make(res, key.as_str(), &task.spec, pin, &snapshot)?;
-    fill(storage, &task, &view, &snapshot).inspect_err(|_| drop(remove(&view)))?;
-    let (backing, layer) = (view.record.backing, view.record.layer.clone());
+    let view = if let Some(start) = task.start {
+        View::fork(&storage.state, key.as_str(), &Checkpoint::open(&storage.state, start)?)?
+    } else {
+        let pin = task.revision().map(|revision| revision.base).or(task.dispatched);
+        let pin = pin.filter(|_| !task.is_finished()).ok_or_else(|| no_view(&task))?;
+        let snapshot = storage.snapshot(pin.snapshot)?;
+        let view = make(res, key.as_str(), &task.spec, pin, &snapshot)?;
+        fill(storage, &task, &view, &snapshot).inspect_err(|_| drop(remove(&view)))?;
+        view
+    };
+    // Now, so that `status` shows them. On a full disk, the first command fails in its place.
+    let _ = iop_guard::claim_ports(&view.scratch());
+    let (backing, layer) = (view.record.backing, view.record.origin().into());
     res.ledger.append(key, Survive::Crash, TaskEvent::ViewMade { backing, layer })?;
     Ok(view)
 }
@@ -130,10 +181,8 @@ fn fill(storage: &Storage, task: &Task, view: &View, snapshot: &Snapshot) -> Res
         let change_set = storage.change_set(hash)?;
         view.apply(snapshot, &change_set.operations, &change_set).map(|()| change_set.operations)
     };
-    // Now, so that `status` shows them. On a full disk, the first command fails in its place.
-    let _ = iop_guard::claim_ports(&view.scratch());
-    crate::unguarded::untie(task, view, snapshot)?;
-    if let Some(hash) = task.inherited_in(&view.record.layer) {
+    crate::unguarded::untie(task, view, snapshot, &[])?;
+    if let Some(hash) = task.inherited_in(view.record.origin()) {
         view::commit_prior(view, snapshot, &apply(hash)?)?;
     }
     if let Some(revision) = task.revision() {
@@ -150,11 +199,23 @@ pub fn make(
     pin: Pin,
     snapshot: &Arc<Snapshot>,
 ) -> Result<View> {
+    make_on(res, name, spec, pin, snapshot, Foundation::default())
+}
+
+/// The same, with what checkpoints hold.
+pub fn make_on(
+    res: &Resources,
+    name: &str,
+    spec: &Spec,
+    pin: Pin,
+    snapshot: &Arc<Snapshot>,
+    on: Foundation,
+) -> Result<View> {
     tracing::debug!(view = name, snapshot = %pin.snapshot.short(), "making");
     let create = |backing: Backing| {
         let (snapshot, allow_other) = (snapshot.clone(), spec.allow_other);
         let recipe = Recipe { snapshot, mark: pin.landing, backing, allow_other };
-        View::create(&res.storage.state, name, &recipe)
+        View::create_on(&res.storage.state, name, &recipe, on)
     };
     match spec.isolation {
         Isolation::Overlay => create(Backing::Overlay),

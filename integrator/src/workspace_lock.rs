@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use iop_overlay::{ChangeSet, Contents, Error, Fault, RepoPath, Result, Snapshot, pin};
+use iop_overlay::gc::Sweep;
+use iop_overlay::{ChangeSet, Contents, Error, Fault, RepoPath, Result, Snapshot, disk, pin};
 
 use crate::land::{self, Choice, Item, ItemState, Landing, Outcome};
 use crate::ledger::{LandingRecord, Survive};
@@ -29,6 +30,14 @@ pub struct WorkspaceLock<'a> {
     _lock: Lock,
 }
 
+/// Whether a pin failed, or left something out, for want of disk space.
+fn lacks_room(pinned: &Result<Snapshot>) -> bool {
+    match pinned {
+        Ok(snapshot) => snapshot.about.left_out.iter().any(|it| it.reason.ends_with("free disk")),
+        Err(error) => error.message.to_lowercase().contains("no space left"),
+    }
+}
+
 impl<'a> WorkspaceLock<'a> {
     pub fn take(res: &'a Resources) -> Result<Self> {
         let lock = Lock::wait(&res.storage.lock_path(SharedLock::Workspace))?;
@@ -49,11 +58,19 @@ impl<'a> WorkspaceLock<'a> {
 
         let (progress, started) = (Arc::default(), std::time::Instant::now());
         res.observer.tell(Update::Pinning(&progress));
-        let pinned = pin::pin(&res.storage.state, &options, &progress);
+        let mut pinned = pin::pin(&res.storage.state, &options, &progress);
+        if lacks_room(&pinned) {
+            let mut sweep = Sweep::new(false);
+            let collected = collect::collect(res, collect::Thoroughness::ForRoom, &mut sweep);
+            if collected.is_ok() && sweep.freed.contains_key("packs") {
+                pinned = pin::pin(&res.storage.state, &options, &progress);
+            }
+        }
+        disk::take_ballast(&res.storage.state);
         res.observer.tell(Update::Pinned(pinned.as_ref().ok(), started.elapsed()));
         let snapshot = res.storage.share(pinned?);
         tracing::debug!(snapshot = %snapshot.id.short(), took = ?started.elapsed(), "pinned");
-        if let Err(error) = collect::if_due(&res.ledger, &res.storage) {
+        if let Err(error) = collect::if_due(res) {
             res.observer.notice(format!("cannot free old state: {error}"));
         }
         let landing = res.ledger.read(|rows| rows.last_landing())?;
@@ -132,10 +149,12 @@ impl<'a> WorkspaceLock<'a> {
         let (storage, task) = (&self.res.storage, self.res.ledger.task(key)?);
         let Some(revision) = task.revision() else { return Ok(None) };
         let view = views::find(storage, key)?;
-        let Some(view) = view.filter(|it| it.record.snapshot == revision.base.snapshot) else {
+        let view = view.map(|it| (it.record.snapshot, it.record.origin().to_owned()));
+        let kept = task.starting_checkpoint().map(|it| (it.pin.snapshot, it.origin.clone()));
+        let Some((_, origin)) = view.or(kept).filter(|it| it.0 == revision.base.snapshot) else {
             return Ok(None);
         };
-        let change_set = match task.inherited_in(&view.record.layer) {
+        let change_set = match task.inherited_in(&origin) {
             None => revision.change_set,
             Some(_) if task.is_finished() => return Ok(task.inherited.clone()),
             Some(earlier) => {
@@ -148,7 +167,7 @@ impl<'a> WorkspaceLock<'a> {
                 ChangeSet::create(&dir, parts[0].base, operations, &contents)?.hash
             }
         };
-        Ok(Some(InheritedChanges { change_set, layer: Some(view.record.layer) }))
+        Ok(Some(InheritedChanges { change_set, layer: Some(origin) }))
     }
 
     /// Refuses to go on while a file waits for the user's word.

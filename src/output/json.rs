@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use iop_integrator::api::Situation;
-use iop_integrator::task::Blocker;
+use iop_integrator::task::{Blocker, TaskCheckpoint};
 use iop_integrator::{Api, Task};
 use iop_overlay::path::{as_bytes, exact};
 use iop_overlay::{Operation, RepoPath};
@@ -36,6 +36,10 @@ pub fn operations(operations: &[Operation]) -> Vec<Value> {
     operations.iter().map(one).collect()
 }
 
+pub fn checkpoint(checkpoint: &TaskCheckpoint) -> Value {
+    json!({"name": checkpoint.name, "time": checkpoint.made / iop_overlay::stat::SECOND})
+}
+
 /// What the ledger alone says of a task.
 pub fn facts(task: &Task) -> Value {
     let revision = task.revision();
@@ -51,6 +55,7 @@ pub fn facts(task: &Task) -> Value {
         "totals": revision.map(|it| it.totals),
         "left_out": revision.map_or(&Vec::new(), |it| &it.left_out),
         "isolation": task.backing.map_or(json!(task.spec.isolation), |it| json!(it)),
+        "checkpoints": task.checkpoints.iter().map(checkpoint).collect::<Vec<_>>(),
         "blocker": task.blocker().map(blocker),
     })
 }

@@ -8,6 +8,7 @@ use super::table::TomlTable;
 pub const SETTINGS: &[&str] = &[
     "jobs",
     "store_limit",
+    "keep_limit",
     "hide",
     "share",
     "retention",

@@ -21,6 +21,8 @@ pub struct Settings {
     pub share: Vec<String>,
     /// How long blocked and open work is kept. Without one, until it is discarded.
     pub retention: Option<Duration>,
+    /// In bytes.
+    pub keep_limit: Option<u64>,
     /// In landing order.
     pub repositories: Vec<DeclaredRepository>,
     pub templates: Templates,

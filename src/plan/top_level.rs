@@ -54,6 +54,7 @@ impl<'a> TopLevelKeys<'a> {
                     settings.jobs = entry.optional(TomlEntry::count)?.map(|jobs| jobs as usize)
                 }
                 "store_limit" => settings.store_limit = entry.size()?,
+                "keep_limit" => settings.keep_limit = Some(entry.size()?),
                 "hide" => settings.hide = texts(&entry.words()?),
                 "share" => {
                     settings.share = entry.words()?.iter().map(shared).collect::<Result<_>>()?;

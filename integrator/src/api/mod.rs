@@ -3,6 +3,7 @@
 //!
 //! A task is given by name: `ID`, or `RUN/ID`. An error's [`iop_overlay::Fault`] says what sort it is.
 
+mod checkpoints;
 mod open;
 mod preflight;
 mod queue;
@@ -10,6 +11,7 @@ mod reports;
 mod runs;
 mod tasks;
 
+pub use checkpoints::CheckpointApi;
 pub use open::{Api, OpenMode, OpenOptions};
 pub use preflight::{Preflight, PreflightVerdict, Reversibility};
 pub use queue::{Drained, QueueApi};

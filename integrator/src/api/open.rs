@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use iop_overlay::{Result, State};
 
+use super::checkpoints::CheckpointApi;
 use super::queue::QueueApi;
 use super::reports::ReportApi;
 use super::runs::RunApi;
@@ -102,6 +103,11 @@ impl Api {
     /// What can be done to one task.
     pub fn tasks(&self) -> TaskApi<'_> {
         TaskApi(&self.res)
+    }
+
+    /// A task's checkpoints, and forks.
+    pub fn checkpoints(&self) -> CheckpointApi<'_> {
+        CheckpointApi(&self.res)
     }
 
     /// Landing, and the user's hand on the queue.

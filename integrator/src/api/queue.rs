@@ -120,7 +120,7 @@ impl QueueApi<'_> {
         branch::write(self.0, name)
     }
 
-    /// Frees all that nothing needs. `kept_for` is how long finished tasks keep their evidence.
+    /// Frees all that nothing needs. `kept_for` is how long finished tasks keep anything.
     pub fn gc(&self, kept_for: Duration, dry_run: bool) -> Result<Sweep> {
         let (res, storage, mut sweep) = (self.0, &self.0.storage, Sweep::new(dry_run));
         if !storage.writable {
@@ -130,7 +130,16 @@ impl QueueApi<'_> {
         if !dry_run && let Some(_turn) = Lock::take(&storage.lock_path(SharedLock::Queue))? {
             verify::sweep_candidates(&storage.state)?;
         }
-        let _locked = WorkspaceLock::take(res)?;
-        collect::collect(&res.ledger, storage, kept_for, &mut sweep).map(|()| sweep)
+        let locked = WorkspaceLock::take(res)?;
+        if !dry_run
+            && collect::latest_shows_hidden(res)
+            && let Some(task) = res.ledger.read(|rows| rows.tasks())?.last()
+            && let Err(error) = locked.pin(&task.options)
+        {
+            res.observer.notice(format!(
+                "the last snapshot keeps hidden files until the next pin: {error}"
+            ));
+        }
+        collect::collect(res, collect::Thoroughness::Asked(kept_for), &mut sweep).map(|()| sweep)
     }
 }

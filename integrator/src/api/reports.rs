@@ -37,7 +37,7 @@ pub struct ViewPlace {
 pub struct TaskDetails {
     pub timeline: Vec<TimelineEntry>,
     pub receipts: Vec<Receipt>,
-    /// Kept commits and ignored files.
+    /// The commits and ignored files that an earlier release copied out.
     pub evidence: Vec<PathBuf>,
 }
 
@@ -48,7 +48,7 @@ pub struct TaskDiff {
     pub contents: Box<dyn Contents>,
     pub left_out: Vec<LeftOut>,
     /// Contents are read from it.
-    _view: Option<ViewInUse>,
+    pub(super) _view: Option<ViewInUse>,
 }
 
 /// The one thing to do now.

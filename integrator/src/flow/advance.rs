@@ -4,7 +4,7 @@
 
 use iop_overlay::{Error, Result, Snapshot, View};
 
-use super::{gate, review, sync};
+use super::{checkpoints, gate, review, sync};
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::role::{RoleCommand, setup_name};
@@ -32,7 +32,8 @@ pub fn advance(res: &Resources, key: &TaskKey) -> Result<Task> {
             }
             task = sync::sync(res, key, false)?;
         }
-        task = step(res, rules::refresh(res, task)?)?;
+        task = checkpoints::undo_interrupted(res, rules::refresh(res, task)?)?;
+        task = step(res, task)?;
     }
     Ok(task)
 }
@@ -48,7 +49,10 @@ fn step(res: &Resources, task: Task) -> Result<Task> {
         _ if res.host.is_stopped() => Ok(task),
         Stage::Running => work(res, &task, &view, &snapshot),
         Stage::Checking => check(res, &task, &view, &snapshot),
-        Stage::Reviewing => review::by_command(res, &task, &view, &snapshot),
+        Stage::Reviewing => {
+            checkpoints::before(res, &task.key, &view, Role::Reviewer)?;
+            review::by_command(res, &task, &view, &snapshot)
+        }
         _ => Ok(task),
     }
 }
@@ -61,7 +65,10 @@ fn set_up(res: &Resources, key: &TaskKey, view: &View, snapshot: &Snapshot) -> R
     }
     let mut command = RoleCommand::new(res, &task, Role::Setup, view, snapshot)?;
     let due = command.setups().into_iter().filter(|it| !task.set_up.contains(&it.0));
-    for (name, cwd, script) in due {
+    for (number, (name, cwd, script)) in due.enumerate() {
+        if number == 0 {
+            checkpoints::before(res, key, view, Role::Setup)?;
+        }
         command.sandbox.cwd = cwd;
         let result = command.run(&script)?;
         match result.failure(BlockerKind::Worker, &setup_name(&name)) {
@@ -101,12 +108,8 @@ fn work(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> Resul
     let Some(script) = script else {
         return res.ledger.append(&task.key, Survive::Crash, TaskEvent::Opened);
     };
-    if task.has_started() {
-        let id = task.id();
-        res.observer
-            .notice(format!("{id} was interrupted: its {role} starts again in the same view"));
-    }
-    let task = res.ledger.append(&task.key, Survive::Crash, TaskEvent::Started { role })?;
+    checkpoints::before_work(res, task, view, role)?;
+    let task = res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::Started { role })?;
     let mut command = RoleCommand::new(res, &task, role, view, snapshot)?;
     let (templates, path) =
         (&res.rulebook.preferences.templates, view.path().display().to_string());
@@ -129,6 +132,7 @@ fn check(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> Resu
         return res.ledger.append(&task.key, Survive::Crash, TaskEvent::Failed(blocker));
     }
     if let Some(script) = &task.spec.selfcheck {
+        checkpoints::before(res, &task.key, view, Role::Selfcheck)?;
         let command = RoleCommand::new(res, task, Role::Selfcheck, view, snapshot)?;
         let result = command.run(script)?;
         if let Some(blocker) = result.failure(BlockerKind::Selfcheck, "selfcheck") {

@@ -23,7 +23,7 @@ pub struct ViewChanges {
 pub fn inherited(storage: &Storage, task: &Task) -> Result<Option<ChangeSet>> {
     let Some(inherited) = &task.inherited else { return Ok(None) };
     let view = views::find(storage, &task.key)?;
-    let hash = view.map_or(Some(inherited.change_set), |it| task.inherited_in(&it.record.layer));
+    let hash = view.map_or(Some(inherited.change_set), |it| task.inherited_in(it.record.origin()));
     hash.map(|hash| storage.change_set(hash)).transpose()
 }
 
@@ -33,7 +33,7 @@ impl ViewChanges {
         let generation = view.layer().generation();
         let snapshot = storage.snapshot(view.record.snapshot)?;
         let frozen = view.freeze(&snapshot)?;
-        let inherited = task.inherited_in(&view.record.layer);
+        let inherited = task.inherited_in(view.record.origin());
         let inherited = inherited.map(|hash| storage.change_set(hash)).transpose()?;
         let mut operations =
             inherited.as_ref().map(|it| operations::inverse(&it.operations)).unwrap_or_default();

@@ -1,10 +1,8 @@
 //! The gate between a view and the queue: freeze a revision, and see that it is the task's work and
 //! keeps to its scope.
 
-use std::fs;
-
 use iop_overlay::scope::Access;
-use iop_overlay::{ChangeSet, Context, Error, Operation, RepoPath, Result, View, freeze, path};
+use iop_overlay::{ChangeSet, Error, Operation, RepoPath, Result, View, path};
 
 use super::changes::ViewChanges;
 use super::honesty::ViewFindings;
@@ -13,8 +11,8 @@ use crate::lock::Lock;
 use crate::patch::Totals;
 use crate::paths::Paths;
 use crate::resources::Resources;
-use crate::storage::{SharedLock, Storage};
-use crate::task::{Blocker, BlockerKind, Revision, Task, TaskEvent, TaskKey};
+use crate::storage::SharedLock;
+use crate::task::{Blocker, BlockerKind, Revision, Task, TaskEvent};
 use crate::views::pin_of;
 
 /// How many left-out paths a revision lists.
@@ -27,7 +25,6 @@ pub fn freeze(res: &Resources, task: &Task, view: &View) -> Result<Task> {
     let _held = Lock::share(&storage.lock_path(SharedLock::ChangeSets))?;
     let dir = storage.state.change_sets();
     let change_set = ChangeSet::create(&dir, frozen.base, operations.clone(), &changes)?;
-    keep_evidence(storage, &task.key, view, &changes)?;
     let findings = ViewFindings::read(res, task, view, &changes)?;
     let blocker = judge(task, &changes, &findings)?;
     if view.server() != server {
@@ -48,29 +45,6 @@ pub fn freeze(res: &Resources, task: &Task, view: &View) -> Result<Task> {
         generation: *generation,
     };
     res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::Frozen { revision, blocker })
-}
-
-/// Copies out what will not land and cannot be built again: commits made in the view, and ignored
-/// files that lie outside ignored directories.
-pub fn keep_evidence(
-    storage: &Storage,
-    key: &TaskKey,
-    view: &View,
-    changes: &ViewChanges,
-) -> Result<()> {
-    let dir = storage.task_dir(key);
-    freeze::save_commits(view, &changes.snapshot, &changes.frozen, &dir)?;
-    for left_out in &changes.frozen.left_out {
-        let source = path::under(&view.root(), &left_out.path);
-        if source.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() > 0) {
-            let kept = path::under(&dir.join("ignored"), &left_out.path);
-            let _ = fs::remove_file(&kept);
-            fs::create_dir_all(kept.parent().unwrap_or(&dir))
-                .and_then(|()| fs::copy(&source, &kept))
-                .at("keep", &source)?;
-        }
-    }
-    Ok(())
 }
 
 /// The paths that a sync left in conflict and that still hold markers.

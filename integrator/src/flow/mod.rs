@@ -2,7 +2,9 @@
 
 pub mod advance;
 pub mod changes;
+pub mod checkpoints;
 pub mod dispatch;
+pub mod fork;
 pub mod gate;
 pub mod honesty;
 pub mod retire;

@@ -2,21 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use iop_overlay::view::Backing;
+use iop_overlay::view::{Foundation, REPLACING};
 use iop_overlay::{Error, Operation, Result, Snapshot, View, view};
 
 use super::changes::ViewChanges;
-use super::gate::keep_evidence;
 use crate::history::{History, MergeInputs};
+use crate::kept;
 use crate::ledger::Survive;
 use crate::resources::Resources;
-use crate::spec::{Isolation, Spec};
+use crate::spec::Spec;
 use crate::task::{Blocker, Task, TaskEvent, TaskKey, some_of};
 use crate::views::{self, pin_of};
 use crate::workspace_lock::WorkspaceLock;
-
-/// Before a task's key, the name of the view that a sync is building.
-pub const SYNCING: &str = ".sync-";
 
 /// The new view is built beside the old one, and takes its place in one rename. So after an error
 /// the view is as it was. The caller holds the task's claim.
@@ -34,41 +31,54 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
     let mut owned = owned.ok_or_else(|| task.refusal("has no view"))?;
     let view = &mut owned.view;
     view.ready()?;
+    let mut sealed = view.seal()?;
+    let generation = view.layer().generation();
     let changes = ViewChanges::read(storage, &task, view)?;
-    keep_evidence(storage, key, view, &changes)?;
     let (pin, present) = locked.pin(&task.options)?;
     let history = History::between(&res.ledger, storage, pin_of(view), pin)?;
     let inputs = MergeInputs::new(&history, &changes.operations, &changes);
     let merged = inputs.on(changes.inherited.as_ref()).merge(key.id())?;
     refuse_ignored(key.id(), &present, changes.operations.iter().chain(&merged.operations))?;
 
-    let name = format!("{SYNCING}{}", key.as_str());
+    let name = format!("{REPLACING}{}", key.as_str());
     View::open(&storage.state, &name)?.as_ref().map(views::remove).transpose()?;
-    let isolation = match view.record.backing {
-        Backing::Overlay => Isolation::Overlay,
-        Backing::Clone => Isolation::Clone,
-        Backing::Worktree => Isolation::Worktree,
-    };
-    let mut synced =
-        views::make(res, &name, &Spec { isolation, ..task.spec.clone() }, pin, &present)?;
+    let hide = &present.about.hide;
+    let shown = (*hide != changes.snapshot.about.hide).then(|| sealed.without_hidden(hide));
+    let donor = shown.transpose()?.flatten().unwrap_or_else(|| sealed.clone());
+    let caches = changes.frozen.caches(&changes.snapshot);
+    let spec = Spec { isolation: view.record.backing.into(), ..task.spec.clone() };
+    let on = Foundation { base: None, grafts: Some((&donor, &caches)) };
+    let mut synced = views::make_on(res, &name, &spec, pin, &present, on)?;
     let swapped = (|| {
-        crate::unguarded::untie(&task, &synced, &present)?;
-        synced.carry(&present, view, &changes.snapshot, &changes.frozen)?;
+        crate::unguarded::untie(&task, &synced, &present, &caches)?;
+        if !caches.is_empty() {
+            synced.outdate_caches(&present, &changes.snapshot, &changes.frozen)?;
+        }
+        let commits = synced.carry_commits(view, &changes.snapshot, &changes.frozen)?;
         synced.apply(&present, &merged.operations, &merged)?;
         view::keep_as_source(&synced, &present, &merged.operations)?;
         synced.sync_to_disk()?;
         view.unmount()?;
-        if changes.generation.is_none() || view.layer().generation() != changes.generation {
+        if generation.is_none() || view.layer().generation() != generation {
             view.ready()?;
             if ViewChanges::read(storage, &task, view)?.hash() != changes.hash() {
                 return Err(Error::new(format!("the view of {key} changed during the sync"))
                     .hint("stop what writes to it, then sync again"));
             }
+            if generation.is_some() {
+                sealed = view.seal()?;
+            }
         }
+        let left = kept::describe(&task, view, task.numbered_checkpoint("before-sync"), &sealed)?;
+        res.ledger.append(key, Survive::Crash, TaskEvent::Checkpointed(left.into()))?;
         // Before the swap, so that no crash can leave markers that nothing looks for.
         let conflicts = Blocker::conflict(&merged.conflicts, Vec::new()).paths;
         res.ledger.append(key, Survive::PowerCut, TaskEvent::Synced { conflicts, by_hand })?;
-        view.exchange(&mut synced)
+        view.exchange(&mut synced)?;
+        if let Some(commits) = commits {
+            res.observer.notice(format!("the commits of {key} are now at `{commits}` in its view"));
+        }
+        Ok(())
     })();
     let (removed, mounted) = (views::remove(&synced), view.ready());
     swapped.and(removed).and(mounted)?;

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use bstr::{BString, ByteSlice};
+use rustc_hash::FxHashSet;
 
 use super::filesystem::{Filesystem, REPORTS};
 use super::record::InodeId;
@@ -18,12 +19,12 @@ pub const FSMONITOR: &str = ".iop-fsmonitor";
 pub const FSMONITOR_TOKEN: &str = "iop-agent";
 
 /// Tree paths, and whether each was ever a directory.
-type Paths = BTreeMap<BString, bool>;
+type TouchedPaths = BTreeMap<BString, bool>;
 
 impl Filesystem {
     /// Every tree path that may differ from the snapshot, sorted.
     pub fn touched(&self) -> Vec<BString> {
-        self.tree.touched().into_keys().collect()
+        self.tree.touched(|_| true).into_keys().collect()
     }
 
     pub(super) fn report(&mut self, dir: InodeId, name: &[u8]) -> Option<InodeId> {
@@ -33,7 +34,9 @@ impl Filesystem {
         }
         let prefix = self.tree.path_of(dir)?;
         let mut text = if for_git { [FSMONITOR_TOKEN, "\0"].concat().into() } else { Vec::new() };
-        for (path, had_dir) in self.tree.touched() {
+        // Git takes a directory's name for all in it, and has no listing of one that is ignored.
+        let enters = self.tree.ungrafted_or_changed();
+        for (path, had_dir) in self.tree.touched(|dir| !for_git || enters(dir)) {
             let Some(path) = below(&prefix, &path).filter(|path| !path.is_empty()) else {
                 continue;
             };
@@ -53,6 +56,19 @@ impl Filesystem {
 }
 
 impl LayerTree {
+    /// Tells the grafted directories in which no name has changed from all others.
+    fn ungrafted_or_changed(&self) -> impl Fn(InodeId) -> bool {
+        let grafted = self.donor.as_ref().map_or(0..0, |donor| donor.first..donor.end());
+        let mut changed = FxHashSet::default();
+        for (&id, _) in self.nodes.iter().filter(|it| it.1.dir().is_some() && !grafted.is_empty()) {
+            let mut dir = Some(id);
+            while let Some(id) = dir.filter(|id| changed.insert(*id)) {
+                dir = self.dir(id).map(|dir| dir.parent);
+            }
+        }
+        move |dir| !grafted.contains(&dir) || changed.contains(&dir)
+    }
+
     /// Where a directory is now.
     fn path_of(&self, dir: InodeId) -> Option<BString> {
         if dir == 0 {
@@ -65,8 +81,9 @@ impl LayerTree {
 
     /// A superset, which costs what the layer holds. A pinned node gives its pinned paths. Whatever
     /// is now elsewhere is reached through the changed name that leads to it.
-    fn touched(&self) -> Paths {
-        let mut paths = Paths::new();
+    /// `enters` says which new or moved directories to list.
+    fn touched(&self, enters: impl Fn(InodeId) -> bool) -> TouchedPaths {
+        let mut paths = TouchedPaths::new();
         for id in self.changed(self.pinned) {
             let Some(dir) = self.dir(id) else {
                 let next =
@@ -87,7 +104,7 @@ impl LayerTree {
                         paths.entry(path.clone()).or_default();
                     });
                 }
-                self.add_all(path, slot.to, slot.had_dir, &mut paths);
+                self.add_all(path, slot.to, slot.had_dir, &enters, &mut paths);
             }
         }
         paths
@@ -107,11 +124,18 @@ impl LayerTree {
     }
 
     /// Adds a path with all that is or was below it.
-    fn add_all(&self, path: BString, id: Option<InodeId>, had_dir: bool, paths: &mut Paths) {
+    fn add_all(
+        &self,
+        path: BString,
+        id: Option<InodeId>,
+        had_dir: bool,
+        enters: &impl Fn(InodeId) -> bool,
+        paths: &mut TouchedPaths,
+    ) {
         let mut pending = vec![(path, id, had_dir)];
         while let Some((path, id, had_dir)) = pending.pop() {
             let dir = id.filter(|id| self.attributes(*id).is_dir());
-            if let Some(dir) = dir {
+            if let Some(dir) = dir.filter(|dir| enters(*dir)) {
                 let gone = self.dir(dir).into_iter().flat_map(|dir| &dir.slots);
                 let gone = gone.map(|(name, slot)| (&name[..], None, slot.had_dir));
                 let present = self.list(dir, 0).map(|(_, name, id)| (name, Some(id), false));

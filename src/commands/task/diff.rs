@@ -19,12 +19,18 @@ pub struct Diff {
     /// Show this revision, counted from 1, in place of what the view holds now
     #[arg(long, value_name = "N")]
     revision: Option<usize>,
+    /// Show what has changed in the view since this checkpoint
+    #[arg(long, value_name = "NAME", conflicts_with = "revision")]
+    since: Option<String>,
 }
 
 impl Diff {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let session = global.open(Intent::Report)?;
-        let diff = session.api.reports().diff(&self.id, self.revision)?;
+        let diff = match &self.since {
+            Some(name) => session.api.checkpoints().diff(&self.id, name)?,
+            None => session.api.reports().diff(&self.id, self.revision)?,
+        };
         let TaskDiff { task, operations, left_out, .. } = &diff;
         let (hash, contents) = (diff.change_set, &*diff.contents);
         if global.json {

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::output::{self, field, json};
 use crate::session::{DONE, Exit, Global, Intent, UNFINISHED};
 
-/// Delete a task's view and drop it from the queue; unlanded work needs confirming
+/// Drop a task from the queue, and keep only a checkpoint of its view; unlanded work needs confirming
 #[derive(clap::Args)]
 pub struct Discard {
     /// The task's id, or RUN/ID
@@ -21,6 +21,7 @@ pub struct Discard {
 
 impl Discard {
     pub fn run(self, global: &Global) -> Result<Exit> {
+        iop_overlay::disk::drop_ballast(&global.locate()?.state);
         let (session, id) = (global.open(Intent::Change)?, &self.id);
         std::env::set_current_dir("/")?;
         let loss = match session.api.tasks().loss(id) {
@@ -28,7 +29,7 @@ impl Discard {
             Err(error) if self.yes && !error.is_usage() => Loss::default(),
             loss => loss?,
         };
-        if !loss.operations.is_empty() {
+        if !loss.is_empty() {
             if !(self.yes && global.json) {
                 self.show(&loss, global.json);
             }
@@ -46,7 +47,8 @@ impl Discard {
             let (operations, dependents) = (json::operations(&loss.operations), &loss.dependents);
             output::json(&json!({
                 "schema": json::SCHEMA, "id": self.id, "verdict": verdict,
-                "reversibility": reversibility, "operations": operations, "dependents": dependents,
+                "reversibility": reversibility, "operations": operations, "other": loss.other,
+                "dependents": dependents,
             }));
             return;
         }
@@ -54,6 +56,7 @@ impl Discard {
             "would lose",
             output::list(loss.operations.iter().map(|it| format!("{:7} {}", it.verb(), it.at))),
         );
+        field("and", output::list(&loss.other));
         field("dependents", loss.dependents.join(", "));
         field(
             "reversibility",

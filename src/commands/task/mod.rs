@@ -1,5 +1,6 @@
 //! `iop-agent task …`
 
+mod checkpoint;
 mod diff;
 mod discard;
 mod exec;
@@ -37,6 +38,9 @@ pub enum TaskCommand {
     Reject(review::Reject),
     /// Move a task's view onto the present workspace, with markers where they conflict
     Sync(TaskName),
+    Checkpoint(checkpoint::CheckpointCommand),
+    Rewind(checkpoint::RewindCommand),
+    Fork(checkpoint::ForkCommand),
     Discard(discard::Discard),
 }
 
@@ -56,6 +60,9 @@ impl TaskCommand {
             Self::Approve(command) => command.run(global),
             Self::Reject(command) => command.run(global),
             Self::Sync(TaskName { id }) => change(global, |api| api.tasks().sync(&id)),
+            Self::Checkpoint(command) => command.run(global),
+            Self::Rewind(command) => command.run(global),
+            Self::Fork(command) => command.run(global),
             Self::Discard(command) => command.run(global),
         }
     }

@@ -31,24 +31,7 @@ impl New {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let session = global.open(Intent::Start)?;
         let made = self.make(&session)?;
-        if session.json {
-            let tasks: Vec<_> = made.iter().map(|(task, _)| task).collect();
-            output::json(&json::report(
-                &session.api,
-                &session.api.reports().situation(Selection::Current(&[]))?,
-                &tasks,
-            ));
-        } else {
-            made.iter().for_each(|(_, view)| output::path(view));
-        }
-        let mut exit = DONE;
-        for (id, blocker) in made.iter().filter_map(|(task, _)| Some((task.id(), task.blocker()?)))
-        {
-            let hint = format!("`iop-agent integrate retry {id}` runs it again");
-            output::error(&Error::new(format!("{id} is blocked: {}", blocker.detail())).hint(hint));
-            exit = UNFINISHED;
-        }
-        Ok(exit)
+        report(&session, &made)
     }
 
     pub fn make(&self, session: &Session) -> Result<Vec<(Task, PathBuf)>> {
@@ -61,4 +44,25 @@ impl New {
             session.api.tasks().create(specs, &overrides, &options, self.defer, session.jobs(None));
         session.fail_if_stopped("task path ID").and(made)
     }
+}
+
+/// Prints new tasks' views, and says which a setup has blocked.
+pub fn report(session: &Session, made: &[(Task, PathBuf)]) -> Result<Exit> {
+    if session.json {
+        let tasks: Vec<_> = made.iter().map(|(task, _)| task).collect();
+        output::json(&json::report(
+            &session.api,
+            &session.api.reports().situation(Selection::Current(&[]))?,
+            &tasks,
+        ));
+    } else {
+        made.iter().for_each(|(_, view)| output::path(view));
+    }
+    let mut exit = DONE;
+    for (id, blocker) in made.iter().filter_map(|(task, _)| Some((task.id(), task.blocker()?))) {
+        let hint = format!("`iop-agent integrate retry {id}` runs it again");
+        output::error(&Error::new(format!("{id} is blocked: {}", blocker.detail())).hint(hint));
+        exit = UNFINISHED;
+    }
+    Ok(exit)
 }

@@ -20,6 +20,7 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     let situation = reports.situation(Selection::Current(std::slice::from_ref(&task.key)))?;
     let TaskDetails { timeline, receipts, evidence } = reports.details(&task)?;
     let kept: Vec<_> = evidence.iter().map(|path| json::path(path)).collect();
+    let gone: Vec<_> = task.kept.iter().flat_map(|it| &it.gone).collect();
     if global.json {
         let revision = |(at, it): (usize, &Revision)| json!({"revision": at + 1, "change_set": it.change_set, "totals": it.totals});
         let mut report = json::task(api, &situation, &task);
@@ -27,6 +28,7 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
         (report["schema"], report["spec"]) = (json::SCHEMA.into(), json!(task.spec));
         (report["approval"], report["receipts"]) = (json!(task.approval), json!(receipts));
         (report["log"], report["evidence"]) = (json::path(&reports.log(&task)).into(), kept.into());
+        report["no_longer_kept"] = json!(gone);
         let entry =
             |it: &TimelineEntry| json!({"time": it.moment.time, "text": it.event.to_string()});
         report["timeline"] = timeline.iter().map(entry).collect();
@@ -65,6 +67,8 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     field("receipts", list(receipts.iter().map(receipt)));
     let recent = &timeline[timeline.len().saturating_sub(TIMELINE)..];
     field("timeline", list(recent.iter().map(timeline_line)));
+    field("checkpoints", list(task.checkpoints.iter().map(|it| &it.name)));
+    field("not kept", list(gone));
     field("evidence", list(kept));
     field("blocker", list(task.blocker().map(|it| format!("{}: {}", it.kind, it.detail()))));
     rows::next(situation.action(&task).as_ref());

@@ -72,6 +72,7 @@ fn later_files_override_key_by_key_and_only_the_plan_gives_tasks() {
     let plan = load_files(&[("user.toml", user), ("iop.toml", own), ("plan.toml", plan)]).unwrap();
     let defaults = Spec { setup: Some("s".into()), ..task::TaskKeys::new().spec };
     let expected = Settings {
+        keep_limit: None,
         defaults: defaults.clone(),
         agent: Some("mine".into()),
         jobs: Some(3),

@@ -7,12 +7,15 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
 
 use fastrand::Rng;
 use iop_overlay::Hash;
+use rustix::process::{Pid, Signal};
 
 use crate::faults::kill_server;
-use crate::project::{Project, source};
+use crate::project::{BINARY, Project, eventually, source};
 use operation::{Operation, Side};
 
 /// Few names, so that operations collide, and mostly meet what was pinned.
@@ -20,7 +23,7 @@ const TREE: &str = "mkdir -p a/a/a a/b b/a b/c/d c/e
     for file in a/a/a/a a/a/b a/b/a a/b/c a/c b/a/a b/b b/c/a b/c/d/e c/a; do seq 2000 >$file; done
     seq 400000 >d; seq 70000 >a/d; : >b/d; chmod 755 a/c; chmod 444 c/a
     ln d b/c/b; ln a/c b/e; ln a/c c/c; ln -s a/c e; ln -s nowhere c/b";
-const ROUNDS: usize = 6;
+const ROUNDS: usize = 8;
 const OPERATIONS: usize = 50;
 
 #[derive(Debug, PartialEq)]
@@ -100,6 +103,25 @@ fn plant(project: &Project, dir: &Path) {
     }
 }
 
+/// A plain directory's checkpoint.
+fn copy(project: &Project, from: &str, to: &str) {
+    iop_overlay::disk::remove_tree(&project.root.join(to)).unwrap();
+    project.sh_in(&project.root, &format!("cp -a {from} {to}"));
+}
+
+/// Kills the server at some point of a checkpoint. Says whether the checkpoint was made.
+fn checkpoint_or_die(project: &Project, rng: &mut Rng, name: &str) -> bool {
+    let server = project.status("t")["server_pid"].as_i64().unwrap() as i32;
+    let mut command = project.command(BINARY);
+    let command = command.args(["task", "checkpoint", "t", name]).stdout(Stdio::null());
+    let mut command = command.stderr(Stdio::null()).spawn().unwrap();
+    std::thread::sleep(Duration::from_micros(rng.u64(..60_000)));
+    let _ = rustix::process::kill_process(Pid::from_raw(server).unwrap(), Signal::KILL);
+    let made = command.wait().unwrap().success();
+    eventually("the view is back", || project.iop(&["task", "mount", "t"]).code == 0);
+    made
+}
+
 fn agrees_and_lands(seed: u64) {
     let (project, mut rng) = (Project::bare(), Rng::with_seed(seed));
     let plain = project.root.join("plain");
@@ -108,10 +130,18 @@ fn agrees_and_lands(seed: u64) {
     plant(&project, &project.workspace);
     project.sh("git init -q && git add -A && git commit -qm start");
     let view = project.task("t");
+    let mut checkpoints: Vec<String> = Vec::new();
     for round in 0..ROUNDS {
         let context = format!("seed {seed}, round {round}");
         let (mut ours, mut theirs) = (Side::new(&view), Side::new(&plain));
         for _ in 0..OPERATIONS {
+            // With files open, some of which have no name.
+            if rng.usize(..OPERATIONS) == 0 {
+                let name = format!("c{}", checkpoints.len());
+                project.iop(&["task", "checkpoint", "t", &name]).exits(0);
+                copy(&project, "plain", &name);
+                checkpoints.push(name);
+            }
             let operation = Operation::random(&mut rng, &paths(&plain));
             assert_eq!(
                 ours.apply(&operation),
@@ -121,15 +151,35 @@ fn agrees_and_lands(seed: u64) {
         }
         assert_eq!(ours.close(), theirs.close(), "open files, {context}");
         assert_same(&view, &plain, &context);
-        match rng.bool() {
-            true => kill_server(&project, "t"),
-            false => drop(project.iop(&["task", "unmount", "t"]).exits(0)),
+        match (rng.u8(..6), rng.choice(&checkpoints).cloned()) {
+            (0, Some(name)) => {
+                project.iop(&["task", "rewind", "t", &name]).exits(0);
+                copy(&project, &name, "plain");
+            }
+            (1, _) => {
+                let name = format!("killed{round}");
+                if checkpoint_or_die(&project, &mut rng, &name) {
+                    copy(&project, "plain", &name);
+                    checkpoints.push(name);
+                }
+            }
+            (2 | 3, _) => kill_server(&project, "t"),
+            _ => drop(project.iop(&["task", "unmount", "t"]).exits(0)),
         }
+        project.iop(&["gc", "--older-than", "0s"]).exits(0);
         project.iop(&["task", "mount", "t"]).exits(0);
         // Some rounds start with nothing cached, so that the server and not the kernel answers.
         if rng.bool() || round + 1 == ROUNDS {
             assert_same(&view, &plain, &format!("{context}, remounted"));
         }
+    }
+    for name in &checkpoints {
+        let fork = project.iop(&["task", "fork", "t", name, "--at", name]).exits(0).stdout;
+        assert_same(
+            fork.trim_end().as_ref(),
+            &project.root.join(name),
+            &format!("seed {seed}, {name}"),
+        );
     }
     project.iop(&["task", "submit", "t"]).exits(0);
     project.iop(&["integrate"]).exits(0);

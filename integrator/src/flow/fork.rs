@@ -1,0 +1,61 @@
+//! New tasks that start as copies of another's view.
+
+use iop_overlay::layer::Checkpoint;
+use iop_overlay::{Result, View};
+
+use super::{checkpoints, start};
+use crate::ledger::Survive;
+use crate::resources::Resources;
+use crate::spec::{Isolation, Overrides, Spec};
+use crate::task::{Task, TaskCheckpoint, TaskEvent, TaskKey};
+use crate::workspace_lock::WorkspaceLock;
+use crate::{kept, views};
+
+/// Adds open, deferred tasks that stand on a checkpoint of `source`, or on its view as it is now.
+/// Their views are made when they are first entered.
+pub fn fork(
+    res: &Resources,
+    source: &Task,
+    at: Option<&str>,
+    specs: Vec<Spec>,
+) -> Result<Vec<TaskKey>> {
+    let (state, ids) = (&res.storage.state, Vec::from_iter(specs.iter().map(|it| it.id.clone())));
+    let has_view = View::open(state, source.key.as_str())?.is_some();
+    let at = at.map(|name| checkpoints::named(source, name)).transpose()?;
+    let (mut checkpoint, sealed) = match at.or(source.starting_checkpoint().filter(|_| !has_view)) {
+        Some(checkpoint) => (checkpoint.clone(), Checkpoint::open(state, checkpoint.id)?),
+        None => {
+            let view = views::enter(res, &source.key)?;
+            let sealed = view.seal()?;
+            (kept::describe(&res.ledger.task(&source.key)?, &view, "now".into(), &sealed)?, sealed)
+        }
+    };
+    if source.is_finished() && source.start == Some(checkpoint.id) {
+        // An undo may have taken its work out of the workspace since.
+        checkpoint.inherited = source.inherited.clone();
+    }
+    if iop_guard::has_outside_environment(&res.root) {
+        checkpoint.set_up.clear();
+    }
+    let from = format!("{} at {}", source.full_name(), checkpoint.name);
+    let checkpoint = TaskCheckpoint { name: "fork".into(), role: None, ..checkpoint };
+    let isolation = Some(Isolation::from(sealed.recipe(state)?.backing));
+    let overrides = Overrides { isolation, ..source.overrides.clone() };
+
+    let _locked = WorkspaceLock::take(res)?;
+    res.ledger.write(Survive::PowerCut, |rows| {
+        let run = start::by_hand(rows, &ids)?;
+        rows.enter_run(&run)?;
+        let add = |spec| {
+            let key =
+                rows.add(run.number, spec, &overrides, Vec::new(), &source.options)?.key.clone();
+            rows.append(
+                &key,
+                TaskEvent::Dispatched { pin: checkpoint.pin, deferred: true, inherited: None },
+            )?;
+            let (from, checkpoint) = (from.clone(), checkpoint.clone().into());
+            rows.append(&key, TaskEvent::Forked { from, checkpoint }).map(|_| key)
+        };
+        specs.into_iter().map(add).collect()
+    })
+}
