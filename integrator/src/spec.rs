@@ -32,6 +32,13 @@ pub struct Spec {
     /// All must pass on the candidate. A plain `verify` command is one check named `verify`.
     pub checks: Arc<[Check]>,
     pub after: Vec<String>,
+    /// The task on whose frozen view it starts.
+    pub on: Option<String>,
+    /// How many forks do the work. 0 counts as 1.
+    pub tries: u32,
+    pub pick: Pick,
+    /// How long it may hold up a finished task before it is deferred.
+    pub patience: Option<Duration>,
     /// Globs, relative to the workspace. Empty: any path.
     pub paths: Vec<String>,
     /// The repositories that it may write or read. Empty: all, in their declared modes.
@@ -91,6 +98,11 @@ impl Spec {
             true => Some(declared),
             false => self.repositories.get(repository).map(|access| declared.min(*access)),
         }
+    }
+
+    /// The ids of the tasks that must land before it, with `on` last.
+    pub fn predecessors(&self) -> impl Iterator<Item = &String> {
+        self.after.iter().chain(&self.on)
     }
 
     /// What makes it this task's work, and no other's: its prompt, or else its command.
@@ -162,6 +174,18 @@ pub enum StartPlace {
     View,
 }
 
+/// How one of the tries that pass is chosen.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pick {
+    /// The one with the lowest number.
+    #[default]
+    First,
+    Manual,
+    /// It prints the number.
+    Command(String),
+}
+
 /// Which outside changes block a landing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -178,6 +202,7 @@ pub enum Drift {
 pub struct Overrides {
     pub verify: Option<String>,
     pub isolation: Option<Isolation>,
+    pub tries: Option<u32>,
     pub unguarded: bool,
 }
 
@@ -187,11 +212,13 @@ impl Overrides {
         Self {
             verify: self.verify.clone().or_else(|| earlier.verify.clone()),
             isolation: self.isolation.or(earlier.isolation),
+            tries: self.tries.or(earlier.tries),
             unguarded: self.unguarded || earlier.unguarded,
         }
     }
 
     pub fn lay_over(&self, mut spec: Spec) -> Spec {
+        spec.tries = self.tries.unwrap_or(spec.tries);
         spec.unguarded = self.unguarded;
         self.verify.iter().for_each(|command| spec.set_verify(command));
         Spec { isolation: self.isolation.unwrap_or(spec.isolation), ..spec }

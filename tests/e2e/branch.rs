@@ -83,7 +83,7 @@ fn a_landing_moves_onto_commits_made_around_it() {
 fn an_undone_landing_is_left_out_unless_head_has_it() {
     let project = Project::new(&[("a", &lines(9))]);
     land(&project, &["sed -i 's/line 1/one/' a; touch b", "sed -i 's/line 9/nine/' a"]);
-    project.iop(&["integrate", "undo", "t1"]).exits(0);
+    project.iop(&["integrate", "undo", "1/t1"]).exits(0);
     assert_eq!(branch(&project, "x"), ["t1: -line 9, +nine"]);
     assert_is_what_git_would_commit(&project, "x");
 

@@ -66,6 +66,34 @@ fn released_state_opens_whole() {
 }
 
 #[test]
+#[ignore = "writes tests/fixtures/new.tar.gz"]
+fn write_a_fixture_of_every_state() {
+    let dir = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+    let script =
+        format!("{dir}/every-state.sh; tar -czSf {dir}/new.tar.gz --format=posix -C /mnt .");
+    in_mnt(&Project::bare(), &script).exits(0);
+}
+
+#[test]
+fn a_released_task_in_any_state_carries_on_to_its_end() {
+    let script = r#"touch ../go; { iop-agent status 2>&1 | grep 'rolled back the interrupted landing'
+        iop-agent task diff synced --revision 1 | grep +synced; iop-agent task diff synced | grep +both
+        iop-agent task submit open; iop-agent task submit edited; iop-agent task approve manual
+        iop-agent integrate retry failed; iop-agent run ../second.toml
+        iop-agent task sync conflict; iop-agent task exec conflict -- sh -c 'seq 9 | sed 1csettled >b'
+        iop-agent task submit conflict; iop-agent run ../first.toml; iop-agent integrate retry undone
+        iop-agent task show running | grep 'taken over from an earlier release as running'; } >&2
+        iop-agent next; grep -h '[a-z]' * | xargs"#;
+    let left =
+        with_fixture(include_bytes!("../fixtures/every-state-0.1.0.tar.gz"), script).exits(0);
+    assert_eq!(
+        left.stdout,
+        "COMPLETE\nboth settled landed resolving checking first second failed landing landing landing \
+         landing manual open queued resolved reviewing running undone unstarted verifying queued\n"
+    );
+}
+
+#[test]
 fn newer_state_is_refused_by_name() {
     let bump = |files: &str| {
         format!(

@@ -24,7 +24,8 @@ CREATE INDEX runs_by_origin ON runs (origin);
 CREATE TABLE tasks (
     number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, run INTEGER NOT NULL, id TEXT NOT NULL,
     state TEXT NOT NULL, finished INTEGER NOT NULL, line INTEGER UNIQUE, version INTEGER NOT NULL,
-    json TEXT NOT NULL, UNIQUE (run, id));
+    anchor TEXT, json TEXT NOT NULL, UNIQUE (run, id));
+CREATE INDEX tasks_by_anchor ON tasks (anchor, state) WHERE anchor NOT NULL;
 CREATE INDEX tasks_by_id ON tasks (id);
 CREATE INDEX tasks_by_state ON tasks (finished, state);
 CREATE INDEX tasks_by_version ON tasks (version);

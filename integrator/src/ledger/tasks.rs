@@ -6,7 +6,9 @@ use rusqlite::params;
 use super::rows::Rows;
 use super::runs::LastRun;
 use crate::spec::{Overrides, Spec};
-use crate::task::{Moment, NewTask, Task, TaskEvent, TaskKey, TaskState, TimelineEntry, now};
+use crate::task::{
+    Moment, NewTask, Task, TaskEvent, TaskKey, TaskState, TimelineEntry, TryOf, now,
+};
 
 fn no_task(name: &str) -> Error {
     Error::of(Fault::NotFound, format!("there is no task {name:?}"))
@@ -135,7 +137,7 @@ impl Rows<'_> {
     }
 
     pub fn timeline(&self, key: &TaskKey) -> Result<Vec<TimelineEntry>> {
-        self.all("SELECT json FROM events WHERE task = ? ORDER BY version", [key.as_str()])
+        self.all("SELECT json_set(json, '$.version', version) FROM events WHERE task = ? ORDER BY version", [key.as_str()])
     }
 
     /// The key that a task has in a run, or will get there.
@@ -148,6 +150,39 @@ impl Rows<'_> {
         Ok(TaskKey::new(if is_taken { format!("{id}@{run}") } else { id.into() }))
     }
 
+    /// Adds a waiting try of a task.
+    pub fn add_try(&self, of: &Task, number: u32, spec: Spec) -> Result<Task> {
+        let new = NewTask {
+            key: self.key_in(of.run, &spec.id)?,
+            number: self.next_number()?,
+            run: of.run,
+            spec,
+            overrides: of.overrides.clone(),
+            predecessors: Vec::new(),
+            options: of.options.clone(),
+            try_of: Some(TryOf { task: of.key.clone(), number }),
+        };
+        self.begin(TaskEvent::Added(new.into()))
+    }
+
+    fn next_number(&self) -> Result<u64> {
+        Ok(self.number("SELECT max(number) FROM tasks", [])?.unwrap_or(0) + 1)
+    }
+
+    /// The waiting tasks that are stacked on one that may have frozen work.
+    pub fn stackable(&self) -> Result<Vec<Task>> {
+        let sql = "SELECT it.json FROM tasks AS it JOIN tasks AS below ON below.key = it.anchor
+            WHERE it.anchor NOT NULL AND it.finished = 0 AND it.state = 'waiting'
+            AND below.state IN ('reviewing', 'queued', 'verifying') ORDER BY it.number";
+        self.all(sql, [])
+    }
+
+    /// Whether a task has been blocked or discarded.
+    pub fn is_halted(&self, key: &TaskKey) -> Result<bool> {
+        let sql = "SELECT 1 FROM tasks WHERE key = ? AND state IN ('blocked', 'discarded')";
+        Ok(self.number(sql, [key.as_str()])?.is_some())
+    }
+
     /// Adds a waiting task to a run.
     pub fn add(
         &self,
@@ -157,22 +192,53 @@ impl Rows<'_> {
         predecessors: Vec<TaskKey>,
         options: &pin::Options,
     ) -> Result<Task> {
-        let number = self.number("SELECT max(number) FROM tasks", [])?.unwrap_or(0) + 1;
+        let number = self.next_number()?;
         let (key, spec) = (self.key_in(run, &spec.id)?, overrides.lay_over(spec));
         let (overrides, options) = (overrides.clone(), options.clone());
-        let new = NewTask { key, number, run, spec, overrides, predecessors, options };
+        let new =
+            NewTask { key, number, run, spec, overrides, predecessors, options, try_of: None };
         self.begin(TaskEvent::Added(new.into()))
     }
 
     pub(super) fn begin(&self, event: TaskEvent) -> Result<Task> {
         let moment = self.moment()?;
-        self.store(Task::begin(&event, moment)?, TimelineEntry { moment, event })
+        let task = Task::begin(&event, moment)?;
+        self.follow_up(self.store(task, TimelineEntry { version: 0, moment, event })?)
     }
 
-    /// Applies an event and stores it, unless the task refuses it.
+    /// Applies an event and stores it, unless the task refuses it. What that means for the tasks
+    /// that stand on it or try for it is stored in the same transaction.
     pub fn append(&self, key: &TaskKey, event: TaskEvent) -> Result<Task> {
+        self.follow_up(self.append_alone(&self.task(key)?, event)?)
+    }
+
+    fn append_alone(&self, task: &Task, event: TaskEvent) -> Result<Task> {
         let moment = self.moment()?;
-        self.store(self.task(key)?.apply(&event, moment)?, TimelineEntry { moment, event })
+        self.store(task.apply(&event, moment)?, TimelineEntry { version: 0, moment, event })
+    }
+
+    fn follow_up(&self, mut task: Task) -> Result<Task> {
+        let settle = |task: &mut Task, anchor: &Task| -> Result<bool> {
+            let mut changed = false;
+            while let Some(event) = task.consequence(anchor) {
+                (*task, changed) = (self.append_alone(task, event)?, true);
+            }
+            Ok(changed)
+        };
+        if let Some(anchor) = task.anchor().map(|key| self.find(key)).transpose()?.flatten() {
+            settle(&mut task, &anchor)?;
+        }
+        // A queue of its own, since a stack may be as deep as the plan is long.
+        let mut changed = std::collections::VecDeque::from([task.clone()]);
+        while let Some(anchor) = changed.pop_front() {
+            let sql = "SELECT json FROM tasks WHERE anchor = ? AND finished = 0 ORDER BY number";
+            for mut other in self.all::<Task>(sql, [anchor.key.as_str()])? {
+                if settle(&mut other, &anchor)? {
+                    changed.push_back(other);
+                }
+            }
+        }
+        Ok(task)
     }
 
     fn moment(&self) -> Result<Moment> {
@@ -190,11 +256,13 @@ impl Rows<'_> {
         let version = self.connection.last_insert_rowid();
         let line = task.ordinal.filter(|_| task.is_in_line()).map(|ordinal| ordinal as i64);
         let (state, json) = (self.index(&task)?, serde_json::to_string(&task)?);
+        let anchor = task.anchor().map(TaskKey::as_str);
         let (number, run, finished) = (task.number as i64, task.run as i64, task.is_finished());
         self.execute(
-            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (number)
-                DO UPDATE SET run = ?3, state = ?5, finished = ?6, line = ?7, version = ?8, json = ?9",
-            params![number, key, run, task.id(), state, finished, line, version, json],
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?10, ?9) ON CONFLICT (number)
+                DO UPDATE SET run = ?3, state = ?5, finished = ?6, line = ?7, version = ?8, json = ?9,
+                anchor = ?10",
+            params![number, key, run, task.id(), state, finished, line, version, json, anchor],
         )?;
         if task.has_landed() {
             self.execute(

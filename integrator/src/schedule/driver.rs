@@ -15,11 +15,12 @@ use super::situation::Situation;
 use super::steps::{Capacity, Goal, Step};
 use super::survey;
 use crate::flow::{advance, dispatch, retire};
+use crate::ledger::Survive;
 use crate::queue::drain::Integrator;
 use crate::queue::landing_plan::CallChecks;
 use crate::resources::Resources;
 use crate::shard::export;
-use crate::task::{TaskKey, TaskState};
+use crate::task::{TaskEvent, TaskKey, TaskState, now};
 use crate::views;
 use crate::workspace_lock::WorkspaceLock;
 
@@ -101,7 +102,9 @@ impl<'a> Driver<'a> {
                         }
                     }
                 }
-                if waits && self.running.is_empty() && !integrating {
+                let is_patient =
+                    !halted && self.goal == Goal::Land && self.situation.patience_ends().is_some();
+                if waits && self.running.is_empty() && !integrating && !is_patient {
                     break;
                 }
                 let first = waits.then(|| completions.recv_timeout(TICK).ok()).flatten();
@@ -127,14 +130,21 @@ impl<'a> Driver<'a> {
         })?);
         situation.claimed.retain(|key| self.running.contains(key) || res.storage.is_claimed(key));
         let (goal, slots) = (self.goal, self.jobs - self.running.len());
-        Ok(situation.steps(&Capacity { goal, slots, only: self.only.as_ref(), integrating }))
+        Ok(situation.steps(&Capacity {
+            goal,
+            slots,
+            only: self.only.as_ref(),
+            integrating,
+            now: now(),
+        }))
     }
 
     fn dispatch(&mut self, step: Step) -> Result<()> {
-        if let Step::DispatchOnUnlanded(key) = step {
-            return export::dispatch_on_unlanded(self.res, &key);
+        match step {
+            Step::DispatchOnUnlanded(key) => export::dispatch_on_unlanded(self.res, &key)?,
+            Step::Defer(key) => lose_patience(self.res, &key)?,
+            _ => self.situation.absent = dispatch::ready(&WorkspaceLock::take(self.res)?)?,
         }
-        self.situation.absent = dispatch::ready(&WorkspaceLock::take(self.res)?)?;
         Ok(())
     }
 
@@ -163,6 +173,22 @@ impl<'a> Driver<'a> {
         }
         Ok(())
     }
+}
+
+/// Defers a task that has held up a finished one for too long, unless it has just got there itself.
+pub fn lose_patience(res: &Resources, key: &TaskKey) -> Result<()> {
+    let _locked = WorkspaceLock::take(res)?;
+    let deferred = res.ledger.write(Survive::Crash, |rows| match rows.task(key)? {
+        task if task.is_in_line() && !task.is_queued() => {
+            rows.append(key, TaskEvent::Deferred).map(Some)
+        }
+        _ => Ok(None),
+    })?;
+    deferred.inspect(|_| {
+        res.observer
+            .notice(format!("deferred {key}: it held up the queue for longer than `patience`"))
+    });
+    Ok(())
 }
 
 /// `false` for a task that another command has claimed, which is left to it.

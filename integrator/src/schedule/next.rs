@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::situation::Situation;
 use super::steps::{Goal, Step};
-use crate::task::{Blocker, BlockerKind, Role, Stage, Task, TaskState, some_of};
+use crate::task::{Blocker, BlockerKind, Contest, Role, Stage, Task, TaskState, some_of};
 
 const WAIT: &str = "iop-agent next --wait";
 
@@ -61,6 +61,34 @@ impl Situation {
                 NextAction::new(Role::User, format!("integrate retry {id}"), reason)
             }
             TaskState::Landed { .. } | TaskState::Discarded { .. } => return None,
+            // Its task speaks for a try that is not at work.
+            _ if task.try_of.is_some() && !task.is_automatic() => return None,
+            TaskState::Trying if step.is_some() => self.for_queue(),
+            TaskState::Trying
+                if !self.is_head(task) && self.contest(task) != Contest::Undecided =>
+            {
+                return self.action(self.head()?);
+            }
+            TaskState::Trying => {
+                let tries = task.tries.iter().filter_map(|key| self.task(key));
+                return tries
+                    .filter_map(|it| self.action(it))
+                    .next()
+                    .or_else(|| Some(self.for_queue()));
+            }
+            TaskState::Picking => {
+                let passed = |key| {
+                    self.task(key)
+                        .is_some_and(|it| it.state == TaskState::Contending { passed: true })
+                };
+                let first = task.tries.iter().position(passed).map_or(1, |at| at + 1);
+                let reason = format!("or another number; `task show {id}` compares the tries");
+                NextAction::new(Role::User, format!("task pick {id} {first}"), reason)
+            }
+            _ if task.below().and_then(|key| self.task(key)).is_some_and(|it| task.is_off(it)) => {
+                return self.restack(task);
+            }
+            TaskState::Waiting if step.is_some() => self.for_queue(),
             TaskState::Waiting => return self.while_waiting(task),
             TaskState::Blocked(blocker) => unblock(task, id, blocker),
             TaskState::Queued | TaskState::Verifying => self.for_queue(),
@@ -91,13 +119,23 @@ impl Situation {
         })
     }
 
+    /// Nothing can be done while the task below is on its way to its next revision.
+    fn restack(&self, task: &Task) -> Option<NextAction> {
+        let below = self.task(task.below()?)?;
+        let reason = format!("move it onto what {} is now, then submit", below.id());
+        (below.is_finished() || below.exportable().is_some()).then(|| {
+            NextAction::new(Role::Resolver, format!("task sync {}", self.name(task)), reason)
+        })
+    }
+
     fn while_waiting(&self, task: &Task) -> Option<NextAction> {
         if self.awaited(task).next().is_none() {
             return Some(self.for_queue());
         }
         let lost = self.awaited(task).find(|it| it.stage() == Stage::Discarded)?.id();
+        let key = if task.below().is_some() { "on" } else { "after" };
         let reason =
-            format!("it waits for {lost}, which is discarded; or take {lost} out of its `after`");
+            format!("it waits for {lost}, which is discarded; or take {lost} out of its `{key}`");
         Some(NextAction::new(Role::User, format!("task discard {}", self.name(task)), reason))
     }
 
@@ -151,6 +189,7 @@ fn unblock(task: &Task, id: &str, blocker: &Blocker) -> NextAction {
         BlockerKind::Scope if blocker.retry => {
             retry(Role::User, "if that is meant; else mend the view and submit")
         }
+        _ if task.stopped_in.is_some() => retry(Role::User, "go on from where it was stopped"),
         _ if blocker.retry => retry(Role::User, "remove the cause first"),
         BlockerKind::Conflict if task.synced.is_none() => NextAction::new(
             Role::Resolver,

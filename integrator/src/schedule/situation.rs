@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use iop_overlay::RepoPath;
 
-use crate::task::{Stage, Task, TaskKey, TaskState};
+use crate::task::{Contest, Stage, Task, TaskKey, TaskState};
 
 #[derive(Debug, Clone, Default)]
 pub struct Situation {
@@ -58,7 +58,10 @@ impl Situation {
 
     /// The tasks that a report lists.
     pub fn listed(&self) -> Vec<&Task> {
-        let is_listed = |it: &&Task| !self.background.contains(&it.key) || self.is_absent(it);
+        let is_past = |it: &Task| {
+            self.background.contains(&it.key) || it.try_of.is_some() && it.is_finished()
+        };
+        let is_listed = |it: &&Task| !is_past(it) || self.is_absent(it);
         self.tasks.iter().filter(is_listed).collect()
     }
 
@@ -72,6 +75,22 @@ impl Situation {
 
     pub fn is_head(&self, task: &Task) -> bool {
         self.head().is_some_and(|head| head.number == task.number)
+    }
+
+    /// A task's ordinal. A try has its task's.
+    pub fn place(&self, task: &Task) -> Option<u64> {
+        task.try_of.as_ref().and_then(|it| self.task(&it.task)).unwrap_or(task).ordinal
+    }
+
+    pub fn contest(&self, task: &Task) -> Contest {
+        let tries: Vec<_> = task.tries.iter().filter_map(|key| self.task(key)).collect();
+        Contest::of(&task.spec.pick, &tries)
+    }
+
+    /// Whether a waiting task can start on the frozen work of the task below.
+    pub fn can_stack(&self, task: &Task) -> bool {
+        let below = task.below().and_then(|key| self.task(key));
+        task.dispatched.is_none() && below.is_some_and(|it| it.exportable().is_some())
     }
 
     /// What to call a task in a command.

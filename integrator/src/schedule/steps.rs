@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::situation::Situation;
-use crate::task::{Stage, Task, TaskKey, TaskState};
+use crate::task::{Contest, Stage, Task, TaskKey, TaskState};
 
 /// How far a command takes its tasks.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +22,9 @@ impl Goal {
         match (self, situation.stage(task)) {
             (_, Stage::Landed) | (Self::Land | Self::Queue, Stage::Discarded) => true,
             (Self::Queue, Stage::Queued) => true,
+            (Self::Queue, _) if task.state == TaskState::Trying => {
+                situation.contest(task) != Contest::Undecided
+            }
             (Self::Export, _) => task.exportable().is_some(),
             _ => false,
         }
@@ -36,6 +39,8 @@ pub enum Step {
     Dispatch,
     /// Start a task on its predecessors' unlanded work.
     DispatchOnUnlanded(TaskKey),
+    /// Take the ordinal of a task whose `patience` has run out.
+    Defer(TaskKey),
     /// Land what is at the head of the queue.
     Integrate,
 }
@@ -48,6 +53,8 @@ pub struct Capacity<'a> {
     pub only: Option<&'a HashSet<TaskKey>>,
     /// Its own integrator is at work.
     pub integrating: bool,
+    /// In seconds since 1970.
+    pub now: u64,
 }
 
 impl Situation {
@@ -57,17 +64,33 @@ impl Situation {
         match task.state {
             TaskState::Waiting if !settled => None,
             TaskState::Waiting if self.awaited(task).next().is_none() => Some(Step::Dispatch),
+            TaskState::Waiting if self.can_stack(task) => Some(Step::Dispatch),
             TaskState::Waiting if goal == Goal::Export && task.revisions.is_empty() => {
                 let has_work = self.awaited(task).all(|it| it.exportable().is_some());
                 has_work.then(|| Step::DispatchOnUnlanded(task.key.clone()))
             }
-            TaskState::Queued | TaskState::Verifying => {
+            TaskState::Trying if self.contest(task) == Contest::Undecided => None,
+            TaskState::Queued | TaskState::Verifying | TaskState::Trying => {
                 let lands = goal == Goal::Land && settled && !self.paused && self.is_head(task);
                 lands.then_some(Step::Integrate)
             }
             TaskState::AwaitingResolver if !self.is_head(task) => None,
             _ => task.is_automatic().then(|| Step::Advance(task.key.clone())),
         }
+    }
+
+    /// The head of the queue and when its `patience` ends, if it holds up a finished task.
+    pub fn patience_ends(&self) -> Option<(&Task, u64)> {
+        // Tries and resolvers need their turn, so deferring them would only send them round.
+        let can_defer = |it: &&Task| {
+            it.state == TaskState::Open
+                || it.stage() == Stage::Reviewing
+                || it.is_automatic() && it.state != TaskState::AwaitingResolver
+        };
+        let head = self.head().filter(can_defer)?;
+        let patience = head.spec.patience?.as_secs();
+        let held = self.tasks().iter().filter(|it| it.is_queued() && it.below().is_none());
+        Some((head, held.map(|it| it.since).min()?.saturating_add(patience)))
     }
 
     /// Roles start in queue order, so that the task that all others wait for never waits for a slot.
@@ -82,14 +105,18 @@ impl Situation {
                 Some(Step::Advance(_) | Step::DispatchOnUnlanded(_)) if !is_ours(task) => {}
                 Some(Step::Advance(key)) if self.claimed.contains(&key) => {}
                 Some(step @ Step::Advance(_)) => {
-                    roles.push((task.ordinal.unwrap_or(u64::MAX), step))
+                    roles.push((self.place(task).unwrap_or(u64::MAX), step))
                 }
-                // The integrator dispatches after each landing.
-                Some(Step::Dispatch | Step::Integrate) if capacity.integrating => {}
+                // The integrator dispatches after each landing, but a stack need not wait for that.
+                Some(Step::Dispatch) if capacity.integrating && task.below().is_none() => {}
+                Some(Step::Integrate) if capacity.integrating => {}
                 Some(step) if !steps.contains(&step) => steps.push(step),
                 _ => {}
             }
         }
+        let overdue =
+            self.patience_ends().filter(|it| capacity.goal == Goal::Land && it.1 < capacity.now);
+        steps.extend(overdue.map(|(head, _)| Step::Defer(head.key.clone())));
         roles.sort_by_key(|(ordinal, _)| *ordinal);
         steps.extend(roles.into_iter().take(capacity.slots).map(|(_, step)| step));
         steps

@@ -50,10 +50,12 @@ pub fn survey(ledger: &Ledger, storage: &Storage, selection: Selection) -> Resul
     Ok(situation)
 }
 
-/// Adds tasks, with the predecessors of the unfinished, and reads the queue's own state.
+/// Adds tasks, with the predecessors and the tries of the unfinished, and reads the queue's own state.
 pub(super) fn take_in(rows: &Rows, situation: &mut Situation, tasks: Vec<Task>) -> Result<()> {
     let unfinished = tasks.iter().filter(|task| !task.is_finished());
-    let mut named: HashSet<_> = unfinished.flat_map(|task| task.predecessors.clone()).collect();
+    let mut named: HashSet<_> = unfinished
+        .flat_map(|task| [task.predecessors.clone(), task.tries.clone()].concat())
+        .collect();
     situation.absorb(tasks);
     named.retain(|key| situation.task(key).is_none());
     situation.absorb(named.iter().map(|key| rows.task(key)).collect::<Result<Vec<_>>>()?);

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::blocker::Blocker;
 use super::facts::{
     Approval, InheritedChanges, Pin, Revision, Role, Sheddable, TaskCheckpoint, TaskFacts, TaskKey,
+    TryOf,
 };
 use super::words::some_of;
 use crate::spec::{Overrides, Spec};
@@ -30,6 +31,9 @@ pub struct Moment {
 /// An event, as the ledger keeps it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TimelineEntry {
+    /// Its place among the events of all tasks, once it is stored.
+    #[serde(default, skip_serializing)]
+    pub version: u64,
     #[serde(flatten)]
     pub moment: Moment,
     pub event: TaskEvent,
@@ -44,6 +48,8 @@ pub struct NewTask {
     pub overrides: Overrides,
     pub predecessors: Vec<TaskKey>,
     pub options: pin::Options,
+    #[serde(default)]
+    pub try_of: Option<TryOf>,
 }
 
 /// Stored by name: add variants freely, and give new fields `#[serde(default)]`.
@@ -116,6 +122,30 @@ pub enum TaskEvent {
         by_hand: bool,
     },
     Deferred,
+    /// The user ends its role.
+    Stopped,
+    /// It takes its place behind the task that it is stacked on, before it can start.
+    Reserved,
+    /// Its view holds this revision of the task below or, with `None`, stands on that no longer.
+    Stacked {
+        on: Option<Hash>,
+        inherited: Option<InheritedChanges>,
+    },
+    BelowLanded,
+    /// These forks of it do its work.
+    Tried {
+        tries: Vec<TaskKey>,
+    },
+    TryPassed,
+    /// It leaves the queue until a person has chosen among its tries.
+    PickAwaited,
+    /// It takes over a try's work, and what stopped that try.
+    Picked {
+        number: u32,
+        revision: Option<Revision>,
+        approval: Option<Approval>,
+        blocker: Option<Blocker>,
+    },
     /// `seen`: the workspace that the user accepts, if the queue blocked it.
     Retried {
         seen: Option<Pin>,
@@ -200,6 +230,17 @@ impl fmt::Display for TaskEvent {
             Self::Rejected(blocker) => blocker.summary.clone(),
             Self::Synced { conflicts, .. } if conflicts.is_empty() => "synced".into(),
             Self::Synced { conflicts, .. } => format!("synced; conflict in {}", some_of(conflicts)),
+            Self::Stopped => "stopped".into(),
+            Self::Reserved => "took its place behind the task below".into(),
+            Self::Stacked { on: Some(hash), .. } => format!("stacked on {}", hash.short()),
+            Self::Stacked { on: None, .. } => "no longer stacked".into(),
+            Self::BelowLanded => "the task below landed".into(),
+            Self::Tried { tries } => format!("forked into {} tries", tries.len()),
+            Self::TryPassed => "passed".into(),
+            Self::PickAwaited => "waits for a pick".into(),
+            Self::Picked { number, blocker, .. } => {
+                format!("took over try {number}{}", and(blocker))
+            }
             Self::Deferred => "deferred".into(),
             Self::Retried { .. } => "retried".into(),
             Self::VerifyStarted => "verify started".into(),

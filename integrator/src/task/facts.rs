@@ -60,6 +60,14 @@ pub enum TaskState {
     Checking {
         boot: Option<String>,
     },
+    /// Its tries do the work.
+    Trying,
+    /// Some of its tries have passed, and a person is to choose.
+    Picking,
+    /// A try whose work is done. It never joins the queue: its task may take the work over.
+    Contending {
+        passed: bool,
+    },
     Reviewing,
     Queued,
     Verifying,
@@ -181,6 +189,21 @@ pub struct Sheddable {
     pub gone: Vec<LeftOut>,
 }
 
+/// The revision of the task below that a stacked task's view holds.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Stacking {
+    pub change_set: Hash,
+    pub landed: bool,
+}
+
+/// Which try of which task.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TryOf {
+    pub task: TaskKey,
+    /// From 1.
+    pub number: u32,
+}
+
 /// What a task's events add up to. Fields added later take `#[serde(default)]`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskFacts {
@@ -191,7 +214,7 @@ pub struct TaskFacts {
     /// As its plan and the settings last gave it, with `overrides` laid over that.
     pub spec: Spec,
     pub overrides: Overrides,
-    /// The tasks that `spec.after` names.
+    /// The tasks that [`Spec::predecessors`] names.
     pub predecessors: Vec<TaskKey>,
     /// How its snapshots are pinned.
     pub options: pin::Options,
@@ -217,6 +240,18 @@ pub struct TaskFacts {
     pub approval: Option<Approval>,
     /// The change set whose `scope` blocker the user overruled.
     pub waived: Option<Hash>,
+    /// While `task stop` has it blocked: the state that a retry goes on from.
+    #[serde(default)]
+    pub stopped_in: Option<TaskState>,
+    #[serde(default)]
+    pub stacked: Option<Stacking>,
+    /// Its tries, which are tasks of their own, and the number of the one whose work it took over.
+    #[serde(default)]
+    pub tries: Vec<TaskKey>,
+    #[serde(default)]
+    pub picked: Option<u32>,
+    #[serde(default)]
+    pub try_of: Option<TryOf>,
     /// The oldest first.
     #[serde(default)]
     pub checkpoints: Vec<TaskCheckpoint>,
@@ -238,6 +273,16 @@ impl TaskFacts {
         format!("{}/{}", self.run, self.id())
     }
 
+    /// The task that it is stacked on.
+    pub fn below(&self) -> Option<&TaskKey> {
+        self.predecessors.last().filter(|_| self.spec.on.is_some())
+    }
+
+    /// The task whose state has consequences for it: the one that it is a try of, or stacked on.
+    pub fn anchor(&self) -> Option<&TaskKey> {
+        self.try_of.as_ref().map(|it| &it.task).or(self.below())
+    }
+
     pub fn scope(&self) -> &Scope {
         &self.options.scope
     }
@@ -250,10 +295,12 @@ impl TaskFacts {
         match self.state {
             TaskState::Waiting => Stage::Waiting,
             TaskState::Open => Stage::Open,
-            TaskState::Running { .. } | TaskState::AwaitingResolver => Stage::Running,
+            TaskState::Running { .. } | TaskState::AwaitingResolver | TaskState::Trying => {
+                Stage::Running
+            }
             TaskState::Checking { .. } => Stage::Checking,
-            TaskState::Reviewing => Stage::Reviewing,
-            TaskState::Queued => Stage::Queued,
+            TaskState::Reviewing | TaskState::Picking => Stage::Reviewing,
+            TaskState::Queued | TaskState::Contending { .. } => Stage::Queued,
             TaskState::Verifying => Stage::Verifying,
             TaskState::Blocked(_) => Stage::Blocked,
             TaskState::Landed { .. } => Stage::Landed,
@@ -298,6 +345,7 @@ impl TaskFacts {
     /// Whether a command of iop-agent's running is what it needs next.
     pub fn is_automatic(&self) -> bool {
         match self.stage() {
+            _ if matches!(self.state, TaskState::Trying | TaskState::Picking) => false,
             Stage::Running | Stage::Checking => true,
             Stage::Reviewing => matches!(self.spec.review, Some(Review::Command(_))),
             _ => false,

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::blocker::{Blocker, BlockerKind};
 use super::event::{Moment, NewTask, TaskEvent, TimelineEntry};
-use super::facts::{InheritedChanges, Pin, Revision, TaskCheckpoint, TaskFacts, TaskState};
+use super::facts::{
+    InheritedChanges, Pin, Revision, Stacking, TaskCheckpoint, TaskFacts, TaskState,
+};
 
 /// A task's facts, which can be read and never set.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,11 +26,12 @@ impl Deref for Task {
 impl Task {
     /// The task that a first event makes.
     pub fn begin(event: &TaskEvent, moment: Moment) -> Result<Self> {
-        let NewTask { key, number, run, spec, overrides, predecessors, options } = match event {
-            TaskEvent::Added(new) => (**new).clone(),
-            TaskEvent::Migrated(facts) => return Ok(Self((**facts).clone())),
-            _ => return Err(Error::new(format!("a task cannot begin with: {event}"))),
-        };
+        let NewTask { key, number, run, spec, overrides, predecessors, options, try_of } =
+            match event {
+                TaskEvent::Added(new) => (**new).clone(),
+                TaskEvent::Migrated(facts) => return Ok(Self((**facts).clone())),
+                _ => return Err(Error::new(format!("a task cannot begin with: {event}"))),
+            };
         Ok(Self(TaskFacts {
             key,
             number,
@@ -51,6 +54,11 @@ impl Task {
             inherited: None,
             approval: None,
             waived: None,
+            stopped_in: None,
+            stacked: None,
+            tries: Vec::new(),
+            picked: None,
+            try_of,
             checkpoints: Vec::new(),
             start: None,
             kept: None,
@@ -81,6 +89,7 @@ impl Task {
         let has_work = has_revision || task.dispatched.is_some();
         let in_review = *state == S::Reviewing
             || has_revision && task.blocker().is_some_and(|it| it.kind == BlockerKind::Review);
+        let is_tried = matches!(state, S::Trying | S::Picking);
         let (permitted, why) = match event {
             E::Added(_) | E::Migrated(_) => (false, "exists already"),
             E::Amended { .. } | E::Repinned(_) | E::Joined { .. } => (true, ""),
@@ -88,7 +97,19 @@ impl Task {
             E::Dispatched { .. } | E::Imported { .. } => {
                 (*state == S::Waiting && !has_work, "has begun already")
             }
-            E::HeldBack => (task.is_queued(), "is not queued"),
+            E::HeldBack => (task.is_queued() || *state == S::Waiting, "is not queued"),
+            E::Stopped => (task.is_automatic() || task.is_queued(), "is not at work"),
+            E::Reserved => (*state == S::Waiting && task.below().is_some(), "is not stacked"),
+            E::Stacked { .. } | E::BelowLanded => (task.below().is_some(), "is not stacked"),
+            E::Tried { .. } => {
+                (*state == READY_TO_RUN && task.tries.is_empty(), "has begun already")
+            }
+            E::TryPassed => (matches!(state, S::Contending { .. }), "is no finished try"),
+            E::PickAwaited => (*state == S::Trying, "has no tries at work"),
+            E::Picked { .. } => (is_tried, "has no tries to pick from"),
+            E::Submitted | E::Synced { .. } | E::Rewound { .. } if is_tried => {
+                (false, "is done by its tries")
+            }
             E::Released => (*state == S::Waiting && has_revision, "is not held back"),
             E::Started { .. } | E::Opened => (matches!(state, S::Running { .. }), "is not to run"),
             E::WorkDone { .. } => (task.has_started(), "is not at work"),
@@ -177,7 +198,7 @@ impl Transition {
             TaskEvent::Joined { run } => task.run = run,
             TaskEvent::Dispatched { pin, deferred, inherited } => {
                 (task.dispatched, task.inherited) = (Some(pin), inherited.map(inherit));
-                task.ordinal = (!deferred).then_some(self.moment.back);
+                task.ordinal = task.ordinal.or(Some(self.moment.back)).filter(|_| !deferred);
                 self.start_work();
             }
             TaskEvent::Imported { revision, inherited, blocker } => {
@@ -235,8 +256,43 @@ impl Transition {
                 self.enter(if by_hand { TaskState::Open } else { READY_TO_RUN });
             }
             TaskEvent::Deferred => {
-                let needs_turn = task.is_queued() || task.state == TaskState::AwaitingResolver;
+                let needs_turn = task.is_queued()
+                    || matches!(task.state, TaskState::AwaitingResolver | TaskState::Trying);
                 task.ordinal = needs_turn.then_some(self.moment.back);
+            }
+            TaskEvent::Stopped => {
+                let state = if task.is_queued() { TaskState::Queued } else { task.state.clone() };
+                let blocker = Blocker::new(BlockerKind::Worker, "stopped by you");
+                self.enter(TaskState::Blocked(Blocker { retry: true, ..blocker }));
+                self.task.stopped_in = Some(state);
+            }
+            TaskEvent::Reserved => self.go_to_back(),
+            TaskEvent::Stacked { on, inherited } => {
+                task.stacked = on.map(|change_set| Stacking { change_set, landed: false });
+                task.inherited = inherited;
+                if on.is_none() {
+                    (task.spec.on, _) = (None, task.predecessors.pop());
+                }
+            }
+            TaskEvent::BelowLanded => task.stacked.iter_mut().for_each(|it| it.landed = true),
+            TaskEvent::Tried { tries } => {
+                task.tries = tries;
+                self.join_line();
+                self.enter(TaskState::Trying);
+            }
+            TaskEvent::TryPassed => self.enter(TaskState::Contending { passed: true }),
+            TaskEvent::PickAwaited => {
+                task.ordinal = None;
+                self.enter(TaskState::Picking);
+            }
+            TaskEvent::Picked { number, revision, approval, blocker } => {
+                (task.picked, task.approval) = (Some(number), approval);
+                task.revisions.extend(revision);
+                self.join_line();
+                match blocker {
+                    Some(blocker) => self.turn_away(blocker),
+                    None => self.pass_gate(None),
+                }
             }
             TaskEvent::Retried { seen } => self.retry(seen),
             TaskEvent::VerifyStarted => self.enter(TaskState::Verifying),
@@ -285,6 +341,7 @@ impl Transition {
 
     fn enter(&mut self, state: TaskState) {
         (self.task.state, self.task.since) = (state, self.moment.time);
+        self.task.stopped_in = None;
     }
 
     fn restore(&mut self, checkpoint: &TaskCheckpoint) {
@@ -300,7 +357,7 @@ impl Transition {
             TaskState::Running { .. } if restart => {}
             TaskState::Running { .. } => self.enter(READY_TO_RUN),
             TaskState::Open => {}
-            TaskState::Blocked(blocker) if is_workers(blocker) => {}
+            TaskState::Blocked(blocker) if is_workers(blocker) => self.task.stopped_in = None,
             // Its revision is not what the view holds any more, and must not land.
             _ => {
                 (self.task.ordinal, self.task.approval) = (None, None);
@@ -316,7 +373,7 @@ impl Transition {
     }
 
     fn go_to_back(&mut self) {
-        self.task.ordinal = Some(self.moment.back);
+        self.task.ordinal = self.task.try_of.is_none().then_some(self.moment.back);
     }
 
     /// A deferred, blocked or landed task rejoins the queue at the back.
@@ -338,7 +395,12 @@ impl Transition {
 
     fn queue(&mut self) {
         self.join_line();
-        self.enter(TaskState::Queued);
+        let is_try = self.task.try_of.is_some();
+        self.enter(if is_try {
+            TaskState::Contending { passed: false }
+        } else {
+            TaskState::Queued
+        });
         (self.task.synced, self.task.feedback) = (None, None);
     }
 
@@ -395,6 +457,12 @@ impl Transition {
 
     fn retry(&mut self, seen: Option<Pin>) {
         self.go_to_back();
+        match self.task.stopped_in.take() {
+            // Its review may have been changed meanwhile.
+            Some(TaskState::Queued | TaskState::Reviewing) => return self.pass_gate(None),
+            Some(state) => return self.enter(state),
+            None => {}
+        }
         let task = &mut self.task;
         let scope = task.blocker().filter(|it| it.kind == BlockerKind::Scope).map(|it| it.retry);
         match (task.revision().cloned(), seen, scope) {

@@ -4,6 +4,7 @@ mod blocker;
 mod event;
 mod facts;
 mod machine;
+mod relations;
 #[cfg(test)]
 pub(crate) mod samples;
 #[cfg(test)]
@@ -13,9 +14,10 @@ mod words;
 pub use blocker::{Blocker, BlockerKind};
 pub use event::{Moment, NewTask, TaskEvent, TimelineEntry, now};
 pub use facts::{
-    Approval, InheritedChanges, Pin, Revision, Role, Sheddable, Stage, TaskCheckpoint, TaskFacts,
-    TaskKey, TaskState,
+    Approval, InheritedChanges, Pin, Revision, Role, Sheddable, Stacking, Stage, TaskCheckpoint,
+    TaskFacts, TaskKey, TaskState, TryOf,
 };
 pub use machine::Task;
+pub use relations::Contest;
 pub(crate) use words::display_as_stored;
 pub use words::some_of;
