@@ -58,6 +58,7 @@ fn every_task_key_reaches_the_spec() {
         timeout: Some(Duration::from_secs(90)),
         attempts: 2,
         resolve_attempts: 3,
+        ..Spec::default()
     };
     assert_eq!(plan.unwrap().tasks, [expected]);
 }
