@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
 use crate::sandbox::{HELPER, Sandbox};
 
@@ -93,4 +93,13 @@ fn name_and_parent(stat: &[u8]) -> Option<(String, Option<Pid>)> {
 
 pub(crate) fn parse(pid: &str) -> Option<Pid> {
     Pid::from_raw(pid.parse().ok().filter(|&pid| pid > 0)?)
+}
+
+/// The processes above this one whose working directory is in `directory`.
+pub fn ancestors_inside(directory: &Path) -> Vec<i32> {
+    let parent = |pid: &Pid| name_and_parent(&fs::read(format!("/proc/{pid}/stat")).ok()?)?.1;
+    let is_inside = |pid: &Pid| {
+        fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|it| it.starts_with(directory))
+    };
+    std::iter::successors(getppid(), parent).filter(is_inside).map(Pid::as_raw_pid).collect()
 }

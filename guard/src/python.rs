@@ -1,7 +1,8 @@
 //! Python environments that belong to the workspace and lie outside it.
 
+use std::env;
+use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use crate::places::{self, expand_home, variable};
 use crate::sandbox::Sandbox;
@@ -18,6 +19,24 @@ pub fn has_outside_environment(workspace: &Path) -> bool {
     };
     let managed = roots(workspace).into_iter().filter(in_use).map(|(_, root)| root);
     active().into_iter().chain(managed).any(|it| is_outside(&it))
+}
+
+/// The active environment, if an editable install makes it import the workspace's own source.
+pub fn active_environment_on(workspace: &Path) -> Option<PathBuf> {
+    let list = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
+    let leads_there = |file: DirEntry| {
+        let name = file.file_name().to_string_lossy().into_owned();
+        let is_link = name.ends_with(".pth")
+            || name.ends_with(".egg-link")
+            || name.starts_with("__editable__");
+        let text =
+            is_link.then(|| fs::read_to_string(file.path()).ok()).flatten().unwrap_or_default();
+        text.split(['\n', '\r', '\'', '"']).any(|it| Path::new(it).starts_with(workspace))
+    };
+    active().into_iter().find(|environment| {
+        let versions = list(environment.join("lib")).map(|it| it.path().join("site-packages"));
+        versions.flat_map(list).any(leads_there)
+    })
 }
 
 const MANIFESTS: [&str; 3] = ["pyproject.toml", "Pipfile", "hatch.toml"];

@@ -146,3 +146,12 @@ fn the_deb_installs_the_profile_where_apparmor_can_read_it() {
     project.sh(&format!("{dpkg} postrm remove"));
     assert!(!project.has(installed));
 }
+
+#[test]
+fn a_run_is_refused_before_any_task_starts_where_nothing_could_land() {
+    let project = Project::new(&[]);
+    for (fault, cause) in SHORTCOMINGS {
+        with_fault(&project, fault, &["run", "-t", "touch $ROOT/ran"]).exits(3).says(cause);
+    }
+    assert!(!project.has("../ran"));
+}

@@ -48,7 +48,7 @@ fn the_exit_status_is_passed_on() {
     as_each_user(|| {
         let host = Host::new();
         for sandbox in ALL.map(|guard| host.sandbox(guard, "a")) {
-            for (script, status) in [("exit 7", 7), ("kill -9 $$", 137), ("kill -HUP 0", 129)] {
+            for (script, status) in [("exit 7", 7), ("kill -9 $$", 137), ("kill -USR1 0", 138)] {
                 assert_eq!(host.sh(&sandbox, script).status().unwrap().code(), Some(status));
             }
             for (name, status) in [("no-such-program", 127), ("/dev/null", 126)] {
