@@ -3,10 +3,14 @@
 
 mod commands;
 mod locate;
+mod mcp;
 mod output;
+mod page;
+mod pilot;
 mod plan;
 mod plan_reader;
 mod session;
+mod ui;
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use iop_integrator::api::{Observer, OpenMode, OpenOptions, Preferences, Selection};
+use iop_integrator::api::{Observer, OpenMode, OpenOptions, Preferences, Selection, Update};
 use iop_integrator::{Api, Task};
 use iop_overlay::{Context, Error, Fault, Result, Scope, pin};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -61,6 +61,23 @@ impl Global {
     }
 
     pub fn open(&self, intent: Intent) -> Result<Session> {
+        self.open_with(intent, Reporter::observe)
+    }
+
+    /// For a face that has its own use for stdout and stderr.
+    pub fn open_quietly(
+        &self,
+        intent: Intent,
+        listen: impl Fn(Update) + Send + Sync + 'static,
+    ) -> Result<Session> {
+        self.open_with(intent, move |_, update| listen(update))
+    }
+
+    fn open_with(
+        &self,
+        intent: Intent,
+        listen: impl Fn(&Reporter, Update) + Send + Sync + 'static,
+    ) -> Result<Session> {
         let Located { root, state, inside_task } = self.locate()?;
         let mode = match intent {
             Intent::Report if inside_task => OpenMode::ReadOnly,
@@ -74,7 +91,7 @@ impl Global {
         };
         let reporter = Arc::new(Reporter::new(state.tasks()));
         let listener = reporter.clone();
-        let observer = Observer::new(move |update| listener.observe(update));
+        let observer = Observer::new(move |update| listen(&listener, update));
         // Tasks keep their last rules, so a broken settings file stops only what would add some.
         let settings = match plan::settings(&root) {
             Err(error) if intent == Intent::Start => return Err(error),
@@ -92,6 +109,11 @@ impl Global {
             Api::open(&root, state, OpenOptions { mode, observer, plans, preferences, program })?;
         Ok(Session { api, reporter, settings, json: self.json })
     }
+}
+
+/// Who a review is recorded under.
+pub fn user_name() -> String {
+    std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
 fn preferences(settings: &Settings) -> Preferences {

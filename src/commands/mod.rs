@@ -41,6 +41,7 @@ pub struct Cli {
 enum TopCommand {
     Run(run::RunCommand),
     Status(status::Status),
+    Ui(crate::ui::UiCommand),
     Next(next::NextCommand),
     /// Work on one task
     #[command(subcommand)]
@@ -51,6 +52,7 @@ enum TopCommand {
     Repos(repos::Repos),
     Gc(gc::Gc),
     Doctor(doctor::Doctor),
+    Mcp(crate::mcp::McpCommand),
     /// Claude Code's hooks, which give it views in place of git worktrees
     #[command(subcommand)]
     Hook(hook::HookCommand),
@@ -64,6 +66,8 @@ impl Cli {
         match self.command {
             TopCommand::Run(command) => command.run(global),
             TopCommand::Status(command) => command.run(global),
+            TopCommand::Ui(command) => command.run(global),
+            TopCommand::Mcp(command) => command.run(global),
             TopCommand::Next(command) => command.run(global),
             TopCommand::Task(command) => command.run(global),
             TopCommand::Integrate(command) => command.run(global),

@@ -3,6 +3,7 @@
 //!
 //! A task is given by name: `ID`, or `RUN/ID`. An error's [`iop_overlay::Fault`] says what sort it is.
 
+mod by_hand;
 mod checkpoints;
 mod open;
 mod preflight;
@@ -10,6 +11,7 @@ mod queue;
 mod reports;
 mod runs;
 mod tasks;
+mod watch;
 
 pub use checkpoints::CheckpointApi;
 pub use open::{Api, OpenMode, OpenOptions};
@@ -18,6 +20,7 @@ pub use queue::{Drained, QueueApi};
 pub use reports::{NextStep, ReportApi, RepositoryUse, TaskDetails, TaskDiff, ViewPlace};
 pub use runs::{ImportRequest, RunApi, RunOptions, RunReport};
 pub use tasks::TaskApi;
+pub use watch::ChangeWatch;
 
 pub use crate::branch::{BranchCommit, NewBranch};
 pub use crate::collect::KEPT_FOR;

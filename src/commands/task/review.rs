@@ -4,7 +4,7 @@ use iop_overlay::Result;
 
 use crate::commands::arguments::not_blank;
 use crate::commands::change::change;
-use crate::session::{Exit, Global};
+use crate::session::{Exit, Global, user_name};
 
 /// Approve a task's change set, and queue it
 #[derive(clap::Args)]
@@ -29,14 +29,10 @@ pub struct Reject {
     reason: String,
 }
 
-fn user() -> String {
-    std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()))
-}
-
 impl Approve {
     pub fn run(self, global: &Global) -> Result<Exit> {
         change(global, |api| {
-            api.tasks().approve(&self.id, &user(), self.reason, self.change_set.as_deref())
+            api.tasks().approve(&self.id, &user_name(), self.reason, self.change_set.as_deref())
         })
     }
 }
@@ -44,7 +40,7 @@ impl Approve {
 impl Reject {
     /// The task is blocked as asked, so this is done.
     pub fn run(self, global: &Global) -> Result<Exit> {
-        change(global, |api| api.tasks().reject(&self.id, &user(), &self.reason))
+        change(global, |api| api.tasks().reject(&self.id, &user_name(), &self.reason))
             .map(|_| crate::session::DONE)
     }
 }

@@ -1,0 +1,35 @@
+//! Adding tasks that no plan has, for a program that stays open and runs them itself.
+
+use std::collections::HashSet;
+
+use iop_overlay::{Error, Result, pin};
+
+use super::runs::RunApi;
+use crate::flow::{dispatch, start};
+use crate::spec::{Overrides, Spec};
+use crate::task::TaskKey;
+use crate::workspace_lock::WorkspaceLock;
+
+impl RunApi<'_> {
+    /// Adds all of these tasks or none, on one snapshot, and starts nothing. `after` names only
+    /// tasks that came before, so there is no cycle.
+    pub fn add_by_hand(&self, specs: Vec<Spec>, options: &pin::Options) -> Result<Vec<TaskKey>> {
+        let ids: Vec<_> = specs.iter().map(|spec| spec.id.clone()).collect();
+        let mut later: HashSet<_> = ids.iter().collect();
+        for Spec { id, after, .. } in &specs {
+            if let Some(other) = after.iter().find(|it| later.contains(it)) {
+                return Err(Error::usage(format!(
+                    "{id} comes after {other}, which is not before it"
+                ))
+                .hint("list each task below those that it waits for"));
+            } else if !later.remove(id) {
+                return Err(Error::usage(format!("the id {id} is given twice"))
+                    .hint("give each task its own"));
+            }
+        }
+        let locked = WorkspaceLock::take(self.0)?;
+        locked.require_own_tree()?;
+        let run = self.0.ledger.read(|rows| start::by_hand(rows, &ids))?;
+        dispatch::add(&locked, &run, specs, &Overrides::default(), options, false, |_| Ok(()))
+    }
+}
