@@ -83,7 +83,10 @@ pub fn detail(api: &Api, situation: &Situation, task: &Task) -> String {
         }
         _ => String::new(),
     };
-    format!("{}  {more}", outcome(task)).trim().into()
+    let is_at_work = task.state == TaskState::Open || situation.claimed.contains(&task.key);
+    let port = is_at_work.then(|| api.reports().view(task)?.port).flatten();
+    let port = port.map(|port| format!("port {port}  ")).unwrap_or_default();
+    format!("{}  {port}{more}", outcome(task)).trim().into()
 }
 
 /// In queue order, then those without an ordinal.

@@ -91,7 +91,7 @@ fn a_dependent_sees_its_predecessors_and_waits_on_a_blocked_one() {
 #[test]
 fn commands_get_their_variables_and_no_stdin() {
     let project = Project::new(&[]);
-    let script = "echo $IOP_TASK $IOP_ORDINAL $IOP_ROLE $(cat) > out; test $IOP_VIEW = $PWD -a $IOP_PORT -gt 1024";
+    let script = "echo $IOP_TASK $IOP_ORDINAL $IOP_ROLE $(cat) > out; test $IOP_WORKSPACE = $PWD -a $IOP_VIEW/out -ef out -a $IOP_PORT -gt 1024";
     project.iop(&["run", "-t", script]).exits(0);
     assert_eq!(project.read("out"), "t1 1 worker\n");
 }
