@@ -14,7 +14,7 @@ use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::run::{Origin, Run};
 use crate::settings::{PlanReading, RunRules};
-use crate::spec::{Overrides, Spec};
+use crate::spec::{Drift, Overrides, Spec};
 use crate::task::{Stage, Task, TaskEvent, TaskKey};
 use crate::workspace_lock::WorkspaceLock;
 
@@ -177,6 +177,15 @@ fn restore_gates(spec: &mut Spec, before: &Spec, after: &Spec) {
     restore(&mut spec.paths, &before.paths, &after.paths);
     restore(&mut spec.repositories, &before.repositories, &after.repositories);
     restore(&mut spec.drift, &before.drift, &after.drift);
+    if spec.drift == after.drift && after.drift == Drift::Merge {
+        spec.drift = before.drift;
+    }
+    if spec.fine_merge == after.fine_merge {
+        spec.fine_merge &= before.fine_merge;
+    }
+    if spec.regenerate == after.regenerate {
+        spec.regenerate = before.regenerate.clone();
+    }
     if spec.guard == after.guard {
         spec.guard = before.guard;
     }

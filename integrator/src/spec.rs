@@ -49,6 +49,10 @@ pub struct Spec {
     /// Its work is done by a program that iop-agent does not start, and so cannot guard.
     pub unguarded: bool,
     pub drift: Drift,
+    /// Where git conflicts, merge again by syntax and tokens.
+    pub fine_merge: bool,
+    /// Globs, relative to the workspace, and the command that makes such a file again after a conflict.
+    pub regenerate: BTreeMap<String, String>,
     pub allow_other: bool,
     /// For each command of each role.
     pub timeout: Option<Duration>,
@@ -194,6 +198,8 @@ pub enum Drift {
     #[default]
     Paths,
     Any,
+    /// Those that do not merge, or fail verify.
+    Merge,
 }
 
 /// What the command line gave a task. It outlasts every later reading of the plan.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use iop_integrator::api::Situation;
-use iop_integrator::task::{Blocker, TaskCheckpoint};
+use iop_integrator::task::{Blocker, SettledFile, Settlement, TaskCheckpoint};
 use iop_integrator::{Api, Task};
 use iop_overlay::path::{as_bytes, exact};
 use iop_overlay::{Operation, RepoPath};
@@ -26,6 +26,15 @@ pub fn blocker(blocker: &Blocker) -> Value {
         "detail": blocker.detail(),
         "with": blocker.with,
     })
+}
+
+pub fn settled(settlement: Option<&Settlement>) -> Vec<Value> {
+    let files = settlement.iter().flat_map(|all| all.files.iter().map(move |it| (&all.with, it)));
+    let one = |(with, it): (_, &SettledFile)| {
+        let how = if it.command.is_some() { "regenerate" } else { "fine-merge" };
+        json!({"path": it.at.exact(), "how": how, "with": with, "command": it.command, "hunks": it.hunks, "result": it.result})
+    };
+    files.map(one).collect()
 }
 
 pub fn operations(operations: &[Operation]) -> Vec<Value> {
@@ -56,6 +65,7 @@ pub fn facts(task: &Task) -> Value {
         "left_out": revision.map_or(&Vec::new(), |it| &it.left_out),
         "isolation": task.backing.map_or(json!(task.spec.isolation), |it| json!(it)),
         "checkpoints": task.checkpoints.iter().map(checkpoint).collect::<Vec<_>>(),
+        "settled": settled(task.settlement.as_ref()),
         "blocker": task.blocker().map(blocker),
     })
 }

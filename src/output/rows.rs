@@ -45,6 +45,8 @@ pub fn last_line(log: &Path) -> String {
 /// What there is to say of a task, given only the task.
 pub fn outcome(task: &Task) -> String {
     let size = task.revision().map(|revision| totals(revision.totals)).unwrap_or_default();
+    let size =
+        task.settlement.iter().fold(size, |size, it| format!("{size}  {}", plain(&it.to_string())));
     match (&task.state, &task.synced) {
         (TaskState::Blocked(blocker), _) => plain(&blocker.summary).replace('\n', " "),
         _ if task.has_newer_edits() => format!("{size}; newer edits in its view"),

@@ -42,6 +42,8 @@ pub const TASK_DEFAULTS: &[&str] = &[
     "guard",
     "cwd",
     "drift",
+    "fine_merge",
+    "regenerate",
     "allow_other",
     "timeout",
     "attempts",

@@ -5,6 +5,7 @@ mod declarations;
 mod id;
 mod keys;
 mod limits;
+mod lockfiles;
 mod order;
 mod settings;
 mod source;

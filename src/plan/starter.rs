@@ -14,6 +14,7 @@ pub fn starter(workspace: &Path) -> String {
             .into(),
     };
     TEXT.replace("# VERIFY", &line)
+        .replace("# REGENERATE", &super::lockfiles::regenerate_table(workspace))
 }
 
 /// The project's own way to test itself, told from the files at its root.

@@ -1,6 +1,6 @@
 //! A task's keys, from its defaults to its `Spec`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use iop_integrator::paths::Paths;
@@ -75,7 +75,12 @@ impl<'a> TaskKeys<'a> {
             }
             "guard" => spec.guard = entry.choice(&["auto", "namespace", "landlock", "off"])?,
             "cwd" => spec.cwd = entry.choice(&["workspace", "view"])?,
-            "drift" => spec.drift = entry.choice(&["paths", "any"])?,
+            "drift" => spec.drift = entry.choice(&["paths", "any", "merge"])?,
+            "fine_merge" => spec.fine_merge = entry.flag()?,
+            "regenerate" => match entry.optional(TomlEntry::table)? {
+                Some(table) => regenerate(&table, &mut spec.regenerate)?,
+                None => spec.regenerate.clear(),
+            },
             "allow_other" => spec.allow_other = entry.flag()?,
             "timeout" => spec.timeout = entry.optional(TomlEntry::duration)?,
             "attempts" => spec.attempts = entry.count()?,
@@ -114,6 +119,24 @@ fn review(command: String) -> Review {
         true => Review::Manual,
         false => Review::Command(command),
     }
+}
+
+/// Adds a table's entries to those that an earlier file or the defaults gave.
+fn regenerate(table: &TomlTable, commands: &mut BTreeMap<String, String>) -> Result<()> {
+    for entry in &table.entries {
+        if [keys::SETTINGS, keys::TASK_DEFAULTS].concat().contains(&entry.key.as_str()) {
+            return Err(entry.error("does not belong under [regenerate]", keys::MISPLACED));
+        } else if entry.table().is_ok() {
+            return Err(entry
+                .error("is a table", "put a name with a dot in quotes: \"Cargo.lock\" = \"...\""));
+        }
+        Paths::check(&entry.key).map_err(|error| entry.place.locate(error))?;
+        match entry.optional(TomlEntry::command)? {
+            Some(command) => commands.insert(entry.key.clone(), command),
+            None => commands.remove(&entry.key),
+        };
+    }
+    Ok(())
 }
 
 pub fn globs(words: Vec<LocatedText>) -> Result<Vec<String>> {

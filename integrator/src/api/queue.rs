@@ -127,6 +127,9 @@ impl QueueApi<'_> {
             return Ok(sweep);
         }
         retire::end_views(res, &mut sweep)?;
+        if !dry_run {
+            crate::history::sweep_copies(storage)?;
+        }
         if !dry_run && let Some(_turn) = Lock::take(&storage.lock_path(SharedLock::Queue))? {
             verify::sweep_candidates(&storage.state)?;
         }

@@ -1,12 +1,12 @@
 //! Review, by a command or by hand. An approval is for one change set's hash.
 
-use iop_overlay::{Error, Result, Snapshot, View};
+use iop_overlay::{Error, Hash, Result, Snapshot, View};
 
 use super::changes::ViewChanges;
 use crate::ledger::Survive;
 use crate::patch::Patch;
 use crate::resources::Resources;
-use crate::role::RoleCommand;
+use crate::role::{CommandResult, RoleCommand};
 use crate::spec::Review;
 use crate::task::{Approval, Blocker, BlockerKind, Role, Task, TaskEvent, TaskKey, TaskState};
 use crate::views;
@@ -19,12 +19,8 @@ pub fn by_command(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot
     };
     let change_set = res.storage.change_set(revision.change_set)?;
     let patch = Patch::new(task.scope(), &change_set.operations, &change_set).bytes()?;
-    let mut command = RoleCommand::new(res, task, Role::Reviewer, view, snapshot)?;
-    command.variables.push(("IOP_DIFF_FILE", command.hand_over("diff", &patch)?.into()));
-    command.variables.push(("IOP_CHANGE_SET", change_set.hash.to_string().into()));
-    let templates = &res.rulebook.preferences.templates;
-    command.prompt = templates.fill(command.role, task, &view.path().display().to_string());
-    let result = command.run(script)?;
+    let (command, result) =
+        run_reviewer(res, task, view, snapshot, &patch, change_set.hash, script)?;
     let failure = match result.failure(BlockerKind::Review, "review") {
         None => voided(res, task)?,
         failure => failure,
@@ -32,6 +28,37 @@ pub fn by_command(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot
     let by = format!("`{}`", script.trim().lines().next().unwrap_or_default());
     let approval = Approval { change_set: change_set.hash, by, reason: None };
     command.conclude(&result, failure.map_or(TaskEvent::Approved(approval), TaskEvent::Failed))
+}
+
+/// Runs the reviewer on any change in any view, and records no verdict. `None` if it approves.
+pub fn ask(
+    res: &Resources,
+    task: &Task,
+    view: &View,
+    snapshot: &Snapshot,
+    patch: &[u8],
+    change_set: Hash,
+) -> Result<Option<Blocker>> {
+    let Some(Review::Command(script)) = &task.spec.review else { return Ok(None) };
+    let (_, result) = run_reviewer(res, task, view, snapshot, patch, change_set, script)?;
+    Ok(result.failure(BlockerKind::Review, "review"))
+}
+
+fn run_reviewer<'a>(
+    res: &'a Resources,
+    task: &'a Task,
+    view: &'a View,
+    snapshot: &Snapshot,
+    patch: &[u8],
+    change_set: Hash,
+    script: &str,
+) -> Result<(RoleCommand<'a>, CommandResult)> {
+    let mut command = RoleCommand::new(res, task, Role::Reviewer, view, snapshot)?;
+    command.variables.push(("IOP_DIFF_FILE", command.hand_over("diff", patch)?.into()));
+    command.variables.push(("IOP_CHANGE_SET", change_set.to_string().into()));
+    let templates = &res.rulebook.preferences.templates;
+    command.prompt = templates.fill(command.role, task, &view.path().display().to_string());
+    command.run(script).map(|result| (command, result))
 }
 
 /// The blocker of a reviewed task whose view no longer holds the source that was reviewed.

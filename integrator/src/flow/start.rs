@@ -176,6 +176,11 @@ pub fn begin(
     request: &RunRequest,
 ) -> Result<Vec<TaskKey>> {
     let (res, run) = (locked.res, &chosen.run);
+    let is_unverified = |it: &&Spec| it.checks.is_empty() && request.overrides.verify.is_none();
+    if let Some(spec) = specs.iter().filter(|it| it.fine_merge).find(is_unverified) {
+        return Err(Error::usage(format!("{} has `fine_merge` and no `verify`", spec.id))
+            .hint("set `verify` to the command that tests the project: only that can tell whether two changes work together"));
+    }
     let claim = |task: &Task| res.storage.require_claim(&task.key);
     let _claims = chosen.superseded.iter().map(claim).collect::<Result<Vec<_>>>()?;
     let mut known: HashMap<_, _> = (res.ledger.read(|rows| rows.tasks_of(run.number))?.iter())

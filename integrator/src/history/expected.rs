@@ -4,9 +4,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use iop_overlay::path::below;
-use iop_overlay::{ChangeSet, Error, Hash, Operation, RepoPath, Result, Snapshot, Version};
+use iop_overlay::{
+    ChangeSet, ContentRef, Error, Hash, Operation, RepoPath, Result, Snapshot, Version,
+};
 use parking_lot::Mutex;
 
 use crate::ledger::{LandingRecord, Ledger};
@@ -19,7 +20,7 @@ const SUSPECTS: usize = 32;
 
 pub struct History<'a> {
     ledger: &'a Ledger,
-    storage: &'a Storage,
+    pub(super) storage: &'a Storage,
     pub pins: (Pin, Pin),
     pub base: Arc<Snapshot>,
     pub seen: Arc<Snapshot>,
@@ -84,21 +85,21 @@ impl<'a> History<'a> {
     }
 
     /// A landed content. `None` if no landing had it.
-    pub fn landed_content(&self, hash: Hash) -> Result<Option<Bytes>> {
+    pub fn landed_content(&self, hash: Hash) -> Result<Option<ContentRef>> {
         let Some(holder) = self.landed.get(&hash) else { return Ok(None) };
         let mut opened = self.opened.lock();
         if opened.as_ref().is_none_or(|it| it.hash != *holder) {
             *opened = Some(self.storage.change_set(*holder)?);
         }
-        Ok(opened.as_ref().and_then(|it| it.get(hash)))
+        Ok(opened.as_ref().and_then(|it| it.find(hash)))
     }
 
     /// A pinned content, which either snapshot has at this path.
-    pub fn pinned_content(&self, at: &RepoPath, hash: Hash) -> Result<Bytes> {
+    pub fn pinned_content(&self, at: &RepoPath, hash: Hash) -> Result<ContentRef> {
         for snapshot in [&self.base, &self.seen] {
             let entry = snapshot.source(&snapshot.scope().tree_path(at)?);
             if let Some(entry) = entry.filter(|entry| entry.blob.hash == hash) {
-                return snapshot.read(entry);
+                return Ok(snapshot.store.locate(&entry.blob));
             }
         }
         Err(Error::new(format!("the state lacks a version of {at}")))

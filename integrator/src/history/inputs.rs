@@ -1,19 +1,20 @@
 //! The three sides of a merge, from a history and a change set, over every repository.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use bstr::BString;
-use bytes::Bytes;
 use iop_overlay::path::{self, below};
 use iop_overlay::{
-    ChangeSet, Contents, Error, Hash, Operation, RepoPath, Result, Snapshot, Version,
+    ChangeSet, ContentRef, Contents, Error, Hash, Operation, RepoPath, Result, Snapshot, Version,
 };
 use parking_lot::Mutex;
 
+use super::copy::WorkspaceCopy;
 use super::expected::History;
-use crate::merge::{Base, Conflict, Merge};
+use crate::merge::{Conflict, MergeBase, RepositoryMerge};
 use crate::operations::{self, compose};
 
 pub struct MergeInputs<'a> {
@@ -33,7 +34,7 @@ pub struct MergeInputs<'a> {
 pub struct MergedChanges {
     pub operations: Vec<Operation>,
     pub conflicts: Vec<Conflict>,
-    contents: HashMap<Hash, Bytes>,
+    contents: HashMap<Hash, ContentRef>,
 }
 
 impl MergedChanges {
@@ -42,10 +43,20 @@ impl MergedChanges {
         compose(&mut self.operations, &later.operations);
         self.contents.extend(later.contents.clone());
     }
+
+    /// Appends one later operation, with the content that it names.
+    pub fn then_write(
+        &mut self,
+        operation: Operation,
+        contents: impl IntoIterator<Item = (Hash, ContentRef)>,
+    ) {
+        compose(&mut self.operations, &[operation]);
+        self.contents.extend(contents);
+    }
 }
 
 impl Contents for MergedChanges {
-    fn content(&self, hash: Hash) -> Result<Bytes> {
+    fn locate(&self, hash: Hash) -> Result<ContentRef> {
         self.contents.get(&hash).cloned().ok_or_else(|| Error::new("the merge lacks a content"))
     }
 }
@@ -96,7 +107,7 @@ impl<'a> MergeInputs<'a> {
             let later = std::mem::replace(ours.to_mut(), departures.clone());
             compose(ours.to_mut(), &later);
         }
-        let mut merged = MergedChanges::default();
+        let (mut merged, copy) = (MergedChanges::default(), OnceCell::new());
         for repository in &snapshot.scope().repositories {
             let (id, theirs) = (&repository.id, operations::within(self.theirs, &repository.id));
             if theirs.is_empty() {
@@ -105,7 +116,7 @@ impl<'a> MergeInputs<'a> {
             let departures = operations::within(&departures, id);
             let base =
                 PinnedBase { inputs: self, snapshot, id, root: &repository.root, departures };
-            let merge = Merge {
+            let merge = RepositoryMerge {
                 repository: id,
                 root: &snapshot.scope().real(&repository.root),
                 base: &base,
@@ -114,17 +125,28 @@ impl<'a> MergeInputs<'a> {
                 contents: self,
                 labels: ("workspace", task),
             };
-            let result = merge.run()?;
+            let result = merge.run(&|| {
+                let History { storage, base, pins, operations, .. } = self.history;
+                let copy = match copy.get() {
+                    Some(copy) => copy,
+                    None => {
+                        let made =
+                            WorkspaceCopy::make(storage, base, pins.0.landing, operations, self)?;
+                        copy.get_or_init(|| made)
+                    }
+                };
+                Ok(path::under(&copy.view.root(), &repository.root))
+            })?;
             merged.operations.extend(result.operations);
             merged.conflicts.extend(result.conflicts);
-            merged.contents.extend(result.contents);
+            merged.contents.extend(result.contents.into_iter().map(|(hash, it)| (hash, it.into())));
         }
         merged.operations.sort_by(|a, b| a.at.cmp(&b.at));
-        for operation in &merged.operations {
-            for Version { hash, .. } in [operation.old, operation.new].into_iter().flatten() {
-                if let Entry::Vacant(place) = merged.contents.entry(hash) {
-                    place.insert(self.content(hash)?);
-                }
+        let written = merged.operations.iter().flat_map(|it| [it.old, it.new]);
+        let staged = merged.conflicts.iter().flat_map(|it| &it.stages).flat_map(|it| it.1);
+        for Version { hash, .. } in written.chain(staged).flatten() {
+            if let Entry::Vacant(place) = merged.contents.entry(hash) {
+                place.insert(self.locate(hash)?);
             }
         }
         Ok(merged)
@@ -132,13 +154,13 @@ impl<'a> MergeInputs<'a> {
 }
 
 impl Contents for MergeInputs<'_> {
-    fn content(&self, hash: Hash) -> Result<Bytes> {
-        let lacking = match self.contents.content(hash) {
+    fn locate(&self, hash: Hash) -> Result<ContentRef> {
+        let lacking = match self.contents.locate(hash) {
             Ok(content) => return Ok(content),
             Err(error) => error,
         };
         let assumed = self.assumed.iter().find_map(|merged| merged.contents.get(&hash).cloned());
-        let assumed = assumed.or_else(|| self.inherited?.get(hash));
+        let assumed = assumed.or_else(|| self.inherited?.find(hash));
         if let Some(content) = assumed.map(Ok).or(self.history.landed_content(hash).transpose()) {
             return content;
         }
@@ -170,7 +192,7 @@ impl PinnedBase<'_> {
     }
 }
 
-impl Base for PinnedBase<'_> {
+impl MergeBase for PinnedBase<'_> {
     fn list(&self, dir: &[u8]) -> Result<Vec<(BString, Option<Version>)>> {
         let snapshot = self.snapshot;
         let mut entries = BTreeMap::<BString, Option<Version>>::new();

@@ -104,6 +104,8 @@ impl Format1Task {
             inherited: self.prior,
             approval: self.approval,
             waived: self.waived,
+            settlement: None,
+            drift_merges: 0,
             stopped_in: None,
             stacked: None,
             tries: Vec::new(),

@@ -33,19 +33,19 @@ use settings::MergeSettings;
 pub use text::merge_cleanly;
 
 /// One repository's source at the merge base. Paths are relative to the repository's root.
-pub trait Base {
+pub trait MergeBase {
     /// Source entries of a directory (`""` is the root): the name, and its version or `None` for a
     /// subdirectory. Empty if there is no such directory. A subdirectory may hold no source.
     fn list(&self, dir: &[u8]) -> Result<Vec<(BString, Option<Version>)>>;
     fn version(&self, path: &[u8]) -> Result<Option<Version>>;
 }
 
-pub struct Merge<'a> {
+pub struct RepositoryMerge<'a> {
     /// The id to put in paths.
     pub repository: &'a str,
-    /// The repository's work tree, for its git settings. Drivers and filters start there.
+    /// The repository's work tree, for its git settings.
     pub root: &'a Path,
-    pub base: &'a dyn Base,
+    pub base: &'a dyn MergeBase,
     /// From the base to the workspace: this repository only, sorted.
     pub ours: &'a [Operation],
     /// From the base to the task's change set: this repository only, sorted.
@@ -57,7 +57,7 @@ pub struct Merge<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Merged {
+pub struct RepositoryMergeResult {
     /// From ours to the result, sorted. With conflicts, the result is what git would leave in the
     /// work tree; where that drops a version of theirs, it stands beside ours as `path~label`.
     pub operations: Vec<Operation>,
@@ -92,16 +92,15 @@ impl Conflict {
     }
 }
 
-impl Merge<'_> {
-    pub fn run(&self) -> Result<Merged> {
-        self.run_in(&|| Ok(self.root.into()))
-    }
-
+impl RepositoryMerge<'_> {
     /// `copy` makes a throwaway copy of the work tree, where merge drivers and filters may write.
     /// It is called only if one of those applies.
-    pub fn run_in(&self, copy: &dyn Fn() -> Result<PathBuf>) -> Result<Merged> {
+    pub fn run(&self, copy: &dyn Fn() -> Result<PathBuf>) -> Result<RepositoryMergeResult> {
         let Some(overlap) = Overlap::find(self)? else {
-            return Ok(Merged { operations: self.theirs.to_vec(), ..Merged::default() });
+            return Ok(RepositoryMergeResult {
+                operations: self.theirs.to_vec(),
+                ..RepositoryMergeResult::default()
+            });
         };
         let settings = MergeSettings::read(self, &overlap, copy)?;
         let converter = settings.converter()?;

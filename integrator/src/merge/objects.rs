@@ -12,7 +12,7 @@ use gix::{ObjectId, oid};
 use iop_overlay::path::join;
 use iop_overlay::{Error, Hash, Kind, Operation, Result, Version};
 
-use super::Merge;
+use super::RepositoryMerge;
 use super::convert::{ContentConverter, SIZE_LIMIT, stand_in};
 use super::overlap::{Overlap, at, covers, under};
 
@@ -36,7 +36,7 @@ enum MergeObject<'a> {
 }
 
 pub struct MergeObjects<'a> {
-    merge: &'a Merge<'a>,
+    merge: &'a RepositoryMerge<'a>,
     pub converter: RefCell<ContentConverter>,
     objects: RefCell<HashMap<ObjectId, MergeObject<'a>>>,
     /// The files that differ in git's form, so that a filter runs once for each.
@@ -49,7 +49,7 @@ pub struct MergeObjects<'a> {
 type ThreeEntries = [Option<(EntryMode, ObjectId)>; 3];
 
 impl<'a> MergeObjects<'a> {
-    pub fn new(merge: &'a Merge<'a>, converter: ContentConverter) -> Self {
+    pub fn new(merge: &'a RepositoryMerge<'a>, converter: ContentConverter) -> Self {
         let empty = (ID_KIND.empty_tree(), MergeObject::Tree(Bytes::new()));
         Self {
             merge,
@@ -160,7 +160,7 @@ impl<'a> MergeObjects<'a> {
     }
 
     fn git_form(&self, hash: Hash, path: &[u8]) -> Result<Bytes> {
-        let Merge { base, contents, .. } = self.merge;
+        let RepositoryMerge { base, contents, .. } = self.merge;
         let before = || base.version(path)?.map(|it| contents.locate(it.hash)).transpose();
         self.converter.borrow_mut().git_form(path, hash, &contents.locate(hash)?, before)
     }

@@ -16,14 +16,14 @@ use iop_overlay::{Hash, Kind, Operation, RepoPath, Result, Version};
 use super::engine::{MergeRecord, inputs, is_unresolved};
 use super::objects::{ID_KIND, MergeObjects};
 use super::overlap::{Overlap, at, parents, under};
-use super::{Conflict, Merge, Merged, markers};
+use super::{Conflict, RepositoryMerge, RepositoryMergeResult, markers};
 
 const NAME_MAX: usize = 255;
 
 type TreeFile = (EntryMode, ObjectId);
 
 struct ResultCollector<'a> {
-    merge: &'a Merge<'a>,
+    merge: &'a RepositoryMerge<'a>,
     objects: &'a MergeObjects<'a>,
     /// What each path that may differ from ours holds in the result.
     result: BTreeMap<BString, Option<Version>>,
@@ -36,12 +36,12 @@ struct ResultCollector<'a> {
 
 /// `trees` are ours and the result.
 pub fn collect<'a>(
-    merge: &'a Merge<'a>,
+    merge: &'a RepositoryMerge<'a>,
     overlap: &Overlap,
     objects: &'a MergeObjects<'a>,
     trees: [ObjectId; 2],
     records: &[MergeRecord],
-) -> Result<Merged> {
+) -> Result<RepositoryMergeResult> {
     let apart = merge.theirs.iter().filter(|it| at(&overlap.sides[1], &it.at.path).is_none());
     let result = apart.map(|it| (it.at.path.clone(), it.new)).collect();
     let (contents, placed, shortened) = Default::default();
@@ -68,7 +68,11 @@ pub fn collect<'a>(
     }
     conflicts.sort_by(|a, b| (&a.paths, &a.reason).cmp(&(&b.paths, &b.reason)));
     conflicts.dedup();
-    Ok(Merged { operations: outcome.operations()?, contents: outcome.contents, conflicts })
+    Ok(RepositoryMergeResult {
+        operations: outcome.operations()?,
+        contents: outcome.contents,
+        conflicts,
+    })
 }
 
 /// The files of the second tree that differ from the first's, and `None` for those that are gone.
@@ -174,7 +178,7 @@ impl ResultCollector<'_> {
         record: &MergeRecord,
         place: &[u8],
     ) -> Result<Vec<(RepoPath, [Option<Version>; 3])>> {
-        let Merge { repository, base, theirs, .. } = self.merge;
+        let RepositoryMerge { repository, base, theirs, .. } = self.merge;
         if record.resolution.is_ok() && record.content_merge().is_some() {
             let modes = [
                 record.ours.source_entry_mode_and_id().0,
@@ -261,7 +265,7 @@ impl ResultCollector<'_> {
     }
 
     fn free_path(&self, dir: &[u8], name: &[u8]) -> Result<BString> {
-        let Merge { base, ours, .. } = self.merge;
+        let RepositoryMerge { base, ours, .. } = self.merge;
         let stem = join(dir, &name[..name.len().min(NAME_MAX - 15)]);
         let mut path = stem.clone();
         for number in 0.. {
@@ -281,7 +285,7 @@ impl ResultCollector<'_> {
     }
 
     fn operations(&self) -> Result<Vec<Operation>> {
-        let Merge { repository, theirs, .. } = self.merge;
+        let RepositoryMerge { repository, theirs, .. } = self.merge;
         // A file of theirs that the merge moved keeps its permissions too.
         let with_modes = theirs.iter().filter(|it| it.permissions.is_some());
         let moved: HashMap<_, _> = with_modes.filter_map(|it| Some((it.new?, it))).collect();

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use iop_overlay::path::{join, split};
 use iop_overlay::{Kind, Operation, Result};
 
-use super::{Base, Merge};
+use super::{MergeBase, RepositoryMerge};
 
 pub struct Overlap<'a> {
     /// The operations to merge, of ours and of theirs. The others stand as they are.
@@ -19,7 +19,7 @@ pub struct Overlap<'a> {
 impl<'a> Overlap<'a> {
     /// `None` if the sides cannot interact. That answer costs a few binary searches for each
     /// operation of the smaller side.
-    pub fn find(merge: &Merge<'a>) -> Result<Option<Self>> {
+    pub fn find(merge: &RepositoryMerge<'a>) -> Result<Option<Self>> {
         let sides = [merge.ours, merge.theirs];
         let small = usize::from(merge.theirs.len() < merge.ours.len());
         let large = sides[1 - small];
@@ -97,14 +97,14 @@ fn mixes_kinds(a: &Operation, b: &Operation) -> bool {
 }
 
 /// Whether `side` leaves nothing of a directory that the base has.
-fn removes(base: &dyn Base, side: &[Operation], dir: &[u8]) -> Result<bool> {
+fn removes(base: &dyn MergeBase, side: &[Operation], dir: &[u8]) -> Result<bool> {
     let inside = under(side, dir);
     let only_deletes = !inside.is_empty() && inside.iter().all(|it| it.new.is_none());
     Ok(only_deletes && covers(base, inside, dir)?)
 }
 
 /// Whether there is an operation for each of the base's files below `dir`.
-pub fn covers(base: &dyn Base, operations: &[Operation], dir: &[u8]) -> Result<bool> {
+pub fn covers(base: &dyn MergeBase, operations: &[Operation], dir: &[u8]) -> Result<bool> {
     for (name, version) in base.list(dir)? {
         let path = join(dir, &name);
         let covered = match version {

@@ -16,7 +16,7 @@ use iop_overlay::path::as_bytes;
 use iop_overlay::{Context, Kind, Result};
 use tempfile::TempDir;
 
-use super::Merge;
+use super::RepositoryMerge;
 use super::convert::ContentConverter;
 use super::engine::TreeMerger;
 use super::objects::ID_KIND;
@@ -35,7 +35,7 @@ pub struct MergeSettings {
 
 impl MergeSettings {
     pub fn read(
-        merge: &Merge,
+        merge: &RepositoryMerge,
         overlap: &Overlap,
         copy: &dyn Fn() -> Result<PathBuf>,
     ) -> Result<Self> {
@@ -77,7 +77,11 @@ impl MergeSettings {
         Ok(ContentConverter { filters, has_drivers: self.copy.is_some() })
     }
 
-    pub fn engine<'a>(&self, merge: &Merge<'a>, attributes: Stack) -> Result<TreeMerger<'a>> {
+    pub fn engine<'a>(
+        &self,
+        merge: &RepositoryMerge<'a>,
+        attributes: Stack,
+    ) -> Result<TreeMerger<'a>> {
         let drivers = self.drivers();
         let scratch = (!drivers.is_empty()).then(scratch).transpose()?;
         let mut options = self.options()?;

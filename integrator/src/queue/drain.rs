@@ -113,7 +113,10 @@ impl<'a> Integrator<'a> {
         let change_set = res.storage.change_set(revision.change_set)?;
         let plan = LandingPlan::of_revision(res, task, &history, &change_set)?;
         let theirs = &change_set.operations;
-        let fate = landing::carry_out(locked, plan, &history, theirs, verifier, &self.checks);
+        let land = |locked, plan| {
+            landing::carry_out(locked, plan, &history, theirs, verifier, &self.checks)
+        };
+        let fate = super::unattended::carry_out(locked, plan, &history, theirs, &self.checks, land);
         self.history = Some(history);
         fate
     }

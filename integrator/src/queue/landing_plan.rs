@@ -4,13 +4,14 @@
 use iop_overlay::{ChangeSet, Contents, Operation, Result, Snapshot};
 
 use super::drift::{self, Heads};
+use super::settle::{SettledConflict, settle};
 use crate::flow::{changes, review};
 use crate::history::{History, MergeInputs, MergedChanges};
 use crate::presence::Presence;
 use crate::resources::Resources;
 use crate::rules;
 use crate::spec::{Check, Drift, Spec};
-use crate::task::{Blocker, BlockerKind, Revision, Task, TaskKey, some_of};
+use crate::task::{Blocker, BlockerKind, Revision, Settlement, Task, TaskKey, some_of};
 use crate::workspace_lock::WorkspaceLock;
 
 /// What one command's `--verify` does to the checks of all that it lands.
@@ -53,6 +54,8 @@ pub struct LandingPlan {
     pub spec: Spec,
     /// What would be written. Each operation's `old` is compared with the disk before its write.
     pub(super) merged: MergedChanges,
+    /// The conflict that `merged` has settled. Files that are to be regenerated are not in it yet.
+    pub(super) settled: Option<SettledConflict>,
     pub heads: Heads,
     /// Why it cannot land as things stand.
     pub blocker: Option<Blocker>,
@@ -75,6 +78,7 @@ impl LandingPlan {
             task: task.clone(),
             spec: task.spec.clone(),
             merged: merge(history)?,
+            settled: None,
             heads: Heads::new(),
             blocker: None,
             purpose: Purpose::Land,
@@ -133,10 +137,38 @@ impl LandingPlan {
         history.catch_up()?;
         let change_set = res.storage.change_set(revision.change_set)?;
         let mut plan = Self::of_revision(res, &task, &history, &change_set)?;
-        if let Some(locked) = locked.filter(|_| task.spec.drift == Drift::Any) {
-            plan.compare_all(&history, &locked.pin(&task.options)?.1);
+        plan.settle(&history, &change_set.operations)?;
+        let has_drifted = plan.blocker.as_ref().is_some_and(Blocker::is_drift_in_files);
+        match (locked, task.spec.drift) {
+            (Some(locked), Drift::Any) => plan.compare_all(&history, &locked.pin(&task.options)?.1),
+            (Some(locked), Drift::Merge) if has_drifted => {
+                let seen = locked.pin(&task.options)?.0;
+                let history = History::between(&res.ledger, &res.storage, revision.base, seen)?;
+                plan = Self::of_revision(res, &task, &history, &change_set)?;
+                plan.settle(&history, &change_set.operations)?;
+            }
+            _ => {}
         }
         Ok(plan)
+    }
+
+    /// Replaces a conflict by what the task's rules make of it, if they settle all of it.
+    pub(super) fn settle(&mut self, history: &History, theirs: &[Operation]) -> Result<()> {
+        let Some(conflict) = self.blocker.take_if(|it| it.kind == BlockerKind::Conflict) else {
+            return Ok(());
+        };
+        match settle(&self.task, !self.spec.checks.is_empty(), &mut self.merged, conflict)? {
+            Ok(settled) => {
+                self.settled = Some(settled);
+                self.compare(history, theirs)?;
+            }
+            Err(conflict) => self.blocker = Some(conflict),
+        }
+        Ok(())
+    }
+
+    pub fn settlement(&self) -> Option<&Settlement> {
+        self.settled.as_ref().map(|it| &it.settlement)
     }
 
     /// Looks for drift. The merge stands while no other landing comes between.

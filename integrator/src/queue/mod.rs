@@ -4,6 +4,8 @@ pub mod drain;
 mod drift;
 mod landing;
 pub mod landing_plan;
+mod settle;
 mod speculation;
+mod unattended;
 pub mod undo;
 pub mod verify;

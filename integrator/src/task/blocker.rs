@@ -68,6 +68,11 @@ impl Blocker {
         Self { evidence, with, ..Self::on(BlockerKind::Conflict, &what, paths) }
     }
 
+    /// Other drift, such as a switched branch, is none that a merge makes right.
+    pub fn is_drift_in_files(&self) -> bool {
+        self.kind == BlockerKind::Drift && !self.paths.is_empty()
+    }
+
     pub fn detail(&self) -> String {
         format!("{}\n{}", self.summary, self.evidence).trim_end().into()
     }

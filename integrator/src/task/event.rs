@@ -12,6 +12,7 @@ use super::facts::{
     Approval, InheritedChanges, Pin, Revision, Role, Sheddable, TaskCheckpoint, TaskFacts, TaskKey,
     TryOf,
 };
+use super::settlement::Settlement;
 use super::words::some_of;
 use crate::spec::{Overrides, Spec};
 
@@ -150,6 +151,12 @@ pub enum TaskEvent {
     Retried {
         seen: Option<Pin>,
     },
+    /// With `drift = "merge"`: it is merged with this workspace, and keeps its place.
+    DriftTakenIn {
+        seen: Pin,
+    },
+    /// What its conflict came to. `None`: it no longer has one.
+    Settled(Option<Settlement>),
     VerifyStarted,
     VerifyAbandoned,
     /// The queue could not land it. Its resolver is next, if it has one for that.
@@ -243,6 +250,9 @@ impl fmt::Display for TaskEvent {
             }
             Self::Deferred => "deferred".into(),
             Self::Retried { .. } => "retried".into(),
+            Self::DriftTakenIn { .. } => "took in what changed in the workspace".into(),
+            Self::Settled(Some(settlement)) => settlement.to_string(),
+            Self::Settled(None) => "no longer conflicts".into(),
             Self::VerifyStarted => "verify started".into(),
             Self::VerifyAbandoned => "verify abandoned".into(),
             Self::TurnedAway(blocker) => format!("could not land: {}", blocker.summary),

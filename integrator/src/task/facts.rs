@@ -11,6 +11,7 @@ use iop_overlay::{Hash, RepoPath, Scope, pin};
 use serde::{Deserialize, Serialize};
 
 use super::blocker::Blocker;
+use super::settlement::Settlement;
 use super::words::display_as_stored;
 use crate::patch::Totals;
 use crate::spec::{Overrides, Review, Spec};
@@ -240,6 +241,12 @@ pub struct TaskFacts {
     pub approval: Option<Approval>,
     /// The change set whose `scope` blocker the user overruled.
     pub waived: Option<Hash>,
+    /// The conflict that was settled for the landing that it has, or is about to have.
+    #[serde(default)]
+    pub settlement: Option<Settlement>,
+    /// How often it has taken in drift since it joined the queue.
+    #[serde(default)]
+    pub drift_merges: u32,
     /// While `task stop` has it blocked: the state that a retry goes on from.
     #[serde(default)]
     pub stopped_in: Option<TaskState>,

@@ -54,6 +54,8 @@ impl Task {
             inherited: None,
             approval: None,
             waived: None,
+            settlement: None,
+            drift_merges: 0,
             stopped_in: None,
             stacked: None,
             tries: Vec::new(),
@@ -131,6 +133,7 @@ impl Task {
             }
             E::Retried { .. } => (task.blocker().is_some(), "is not blocked"),
             E::VerifyStarted | E::TurnedAway(_) => (task.is_queued(), "is not queued"),
+            E::DriftTakenIn { .. } | E::Settled(_) => (task.is_queued(), "is not queued"),
             E::VerifyAbandoned => (*state == S::Verifying, "is not being verified"),
             // A finished task lands again after an undo, or after the user took its work out.
             E::Landed { .. } => {
@@ -241,6 +244,7 @@ impl Transition {
             }
             TaskEvent::Approved(approval) => {
                 task.approval = Some(approval);
+                task.settlement.iter_mut().for_each(|it| it.awaits_approval = false);
                 self.queue();
             }
             TaskEvent::Rejected(blocker) => {
@@ -295,6 +299,18 @@ impl Transition {
                 }
             }
             TaskEvent::Retried { seen } => self.retry(seen),
+            TaskEvent::DriftTakenIn { seen } => {
+                task.revisions.last_mut().into_iter().for_each(|revision| revision.seen = seen);
+                task.drift_merges += 1;
+                self.enter(TaskState::Queued);
+            }
+            TaskEvent::Settled(settlement) => {
+                task.settlement = settlement;
+                if task.settlement.as_ref().is_some_and(|it| it.awaits_approval) {
+                    task.approval = None;
+                    self.enter(TaskState::Reviewing);
+                }
+            }
             TaskEvent::VerifyStarted => self.enter(TaskState::Verifying),
             TaskEvent::VerifyAbandoned => self.enter(TaskState::Queued),
             TaskEvent::TurnedAway(blocker) => self.turn_away(blocker),
@@ -340,6 +356,10 @@ impl Transition {
     }
 
     fn enter(&mut self, state: TaskState) {
+        use TaskState::{Landed, Queued, Reviewing, Verifying};
+        if !matches!(state, Reviewing | Queued | Verifying | Landed { .. }) {
+            (self.task.settlement, self.task.drift_merges) = (None, 0);
+        }
         (self.task.state, self.task.since) = (state, self.moment.time);
         self.task.stopped_in = None;
     }

@@ -7,6 +7,7 @@ mod machine;
 mod relations;
 #[cfg(test)]
 pub(crate) mod samples;
+mod settlement;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -19,5 +20,6 @@ pub use facts::{
 };
 pub use machine::Task;
 pub use relations::Contest;
+pub use settlement::{SettledFile, Settlement};
 pub(crate) use words::display_as_stored;
 pub use words::some_of;

@@ -42,7 +42,7 @@ fn markers_have_the_configured_size_and_style() {
 }
 
 #[test]
-fn a_driver_starts_in_the_root_and_gets_any_name_as_text() {
+fn a_driver_starts_in_the_copy_and_gets_any_name_as_text() {
     let repository = Repository::with(&[("merge.mine.driver", "sh ./driver %A %B %P '%%s'")]);
     std::fs::write(repository.root.join("driver"), r#"{ cat "$2"; printf "$4" "$3"; } >>"$1""#)
         .unwrap();

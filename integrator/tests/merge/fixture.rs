@@ -7,7 +7,7 @@ use std::process::Command;
 
 use bstr::{BString, ByteSlice};
 use bytes::Bytes;
-use iop_integrator::merge::{Base, Merge, Merged};
+use iop_integrator::merge::{MergeBase, RepositoryMerge, RepositoryMergeResult};
 use iop_overlay::path::below;
 use iop_overlay::{Hash, Kind, Operation, RepoPath, Result, Version};
 use tempfile::TempDir;
@@ -33,7 +33,7 @@ pub struct Repository {
 }
 
 pub struct Outcome {
-    pub merged: Merged,
+    pub merged: RepositoryMergeResult,
     pub files: BTreeMap<String, String>,
     /// How many contents and listings were read.
     pub reads: usize,
@@ -77,7 +77,7 @@ impl Repository {
         };
         let listing = base.iter().map(|(path, content)| ((*path).into(), version(content)));
         let listing = Listing(listing.collect(), &reads);
-        let merge = Merge {
+        let merge = RepositoryMerge {
             repository: ".",
             root: &self.root,
             base: &listing,
@@ -86,7 +86,7 @@ impl Repository {
             contents: &contents,
             labels: ("workspace", "task"),
         };
-        let merged = merge.run()?;
+        let merged = merge.run(&|| Ok(self.root.clone()))?;
         let mut files: BTreeMap<String, String> =
             base.iter().chain(ours).map(|&(path, content)| (path.into(), content.into())).collect();
         files.retain(|_, content| content != GONE);
@@ -145,7 +145,7 @@ impl Listing<'_> {
     }
 }
 
-impl Base for Listing<'_> {
+impl MergeBase for Listing<'_> {
     fn list(&self, dir: &[u8]) -> Result<Vec<(BString, Option<Version>)>> {
         self.1.set(self.1.get() + 1);
         let (mut entries, mut dirs) = (Vec::new(), BTreeSet::new());

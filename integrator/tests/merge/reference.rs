@@ -1,4 +1,4 @@
-//! Runs one merge of three commits through both `Merge` and `git merge-tree`, and compares them.
+//! Runs one merge of three commits through both `RepositoryMerge` and `git merge-tree`, and compares them.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bstr::{BString, ByteSlice};
-use bytes::Bytes;
 use gix::ObjectId;
 use gix::objs::tree::EntryMode;
-use iop_integrator::merge::{Base, Merge, Merged};
+use iop_integrator::merge::{MergeBase, RepositoryMerge, RepositoryMergeResult};
 use iop_overlay::path::{as_path, join, split};
-use iop_overlay::{Contents, Error, Hash, Kind, Operation, RepoPath, Result, Version};
+use iop_overlay::{ContentRef, Contents, Error, Hash, Kind, Operation, RepoPath, Result, Version};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -24,7 +23,7 @@ pub enum Verdict {
 
 pub struct Comparison {
     pub verdict: Verdict,
-    pub merged: Merged,
+    pub merged: RepositoryMergeResult,
     /// From ours to git's result.
     pub expected: Vec<Operation>,
 }
@@ -73,7 +72,7 @@ impl Reference {
             self.git(&[&attributes, "merge-tree", "--write-tree", &base, ours, theirs])?;
         let result = self.tree(output.lines().next().unwrap_or_default())?;
         let (expected, _) = self.diff(to_ours, result)?;
-        let merge = Merge {
+        let merge = RepositoryMerge {
             repository: ".",
             root: &self.root,
             base: &Tree(self, from),
@@ -82,7 +81,7 @@ impl Reference {
             contents: self,
             labels: (ours, theirs),
         };
-        let merged = merge.run()?;
+        let merged = merge.run(&|| Ok(self.root.clone()))?;
         let verdict = match (merged.conflicts.is_empty(), clean) {
             (true, true) if merged.operations == expected => Verdict::SameTree,
             (true, true) => Verdict::OtherTree,
@@ -147,7 +146,7 @@ impl Reference {
 }
 
 impl Contents for Reference {
-    fn content(&self, hash: Hash) -> Result<Bytes> {
+    fn locate(&self, hash: Hash) -> Result<ContentRef> {
         let (path, id) = self.blobs.borrow().get(&hash).cloned().ok_or(Error::new("no content"))?;
         Ok(self.read(&path, id)?.into())
     }
@@ -163,7 +162,7 @@ impl Tree<'_> {
     }
 }
 
-impl Base for Tree<'_> {
+impl MergeBase for Tree<'_> {
     fn list(&self, dir: &[u8]) -> Result<Vec<(BString, Option<Version>)>> {
         let entry = |(name, entry): (BString, Entry)| {
             let version = self.0.version(&join(dir, &name), Some(entry))?;

@@ -29,6 +29,7 @@ pub fn check(global: &Global, id: &str) -> Result<Exit> {
             "operations": json::operations(plan.operations()), "approval": task.approval,
             "guards": guards(&plan), "checks": task.spec.checks, "dependents": dependents,
             "left_out": revision.left_out, "reversibility": reversibility, "way_back": way_back,
+            "settled": json::settled(plan.settlement()),
             "stale_if": stale_if(&plan, &ahead), "read_back": READ_BACK,
             "blocker": blocker.map(json::blocker), "verdict": verdict, "next": next,
         }));
@@ -50,6 +51,7 @@ pub fn check(global: &Global, id: &str) -> Result<Exit> {
                 list(plan.operations().iter().map(operation))
             },
         );
+        field("settled", list(plan.settlement().map(|it| format!("{it}\n{}", it.detail()))));
         let unapproved = if task.spec.review.is_some() { "none yet" } else { "none needed" };
         field("approval", task.approval.as_ref().map_or(unapproved.into(), ToString::to_string));
         field("guards", list(guards(&plan)));

@@ -63,6 +63,7 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
         })),
     );
     field("left out", list(task.revision().iter().flat_map(|it| &it.left_out)));
+    field("settled", list(task.settlement.iter().map(|it| it.detail())));
     field("approval", list(&task.approval));
     field("receipts", list(receipts.iter().map(receipt)));
     let recent = &timeline[timeline.len().saturating_sub(TIMELINE)..];

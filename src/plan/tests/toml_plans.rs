@@ -28,6 +28,8 @@ fn every_task_key_reaches_the_spec() {
         cwd = "view"
         teardown = "make down"
         drift = "any"
+        fine_merge = true
+        regenerate = { "a.lock" = "lock" }
         timeout = "1m 30s"
         attempts = 2
         "#,
@@ -54,6 +56,8 @@ fn every_task_key_reaches_the_spec() {
         teardown: Some("make down".into()),
         unguarded: false,
         drift: Drift::Any,
+        fine_merge: true,
+        regenerate: [("a.lock".into(), "lock".into())].into(),
         allow_other: true,
         timeout: Some(Duration::from_secs(90)),
         attempts: 2,

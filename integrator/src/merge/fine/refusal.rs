@@ -4,6 +4,8 @@ use std::fmt;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
+    /// The conflict is about more than the lines of one text file.
+    NotLines,
     UnknownLanguage,
     TooLarge,
     /// One of the three versions does not parse.
@@ -24,6 +26,7 @@ pub enum Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
+            Self::NotLines => "it settles only lines of text that both sides edited",
             Self::UnknownLanguage => "it does not know this file's language",
             Self::TooLarge => "the file is too large, too deeply nested or too much changed",
             Self::Unparsed => "a version of the file does not parse",

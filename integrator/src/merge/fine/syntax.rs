@@ -11,12 +11,16 @@ use super::{names, prose};
 
 /// Later steps recurse over the tree, and walk from tokens to the root.
 const DEPTH_LIMIT: u32 = 150;
-const NODE_LIMIT: usize = 300_000;
+const NODE_LIMIT: usize = 200_000;
 /// In the parser's reports of progress, which come every 100 steps. A clock would make the result
 /// depend on the machine's load.
 const PARSE_LIMIT: usize = 10_000;
 
 pub fn parse(language: Language, source: &str) -> Result<SyntaxTree<'_>, Refusal> {
+    // Each word of a comment and each line of a string becomes a node too.
+    if source.split_whitespace().chain(source.lines()).nth(NODE_LIMIT / 2).is_some() {
+        return Err(Refusal::TooLarge);
+    }
     let mut parser = Parser::new();
     parser.set_language(&language.grammar()).map_err(|_| Refusal::UnknownLanguage)?;
     let mut reports = 0;
