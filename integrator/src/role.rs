@@ -17,14 +17,19 @@ use iop_overlay::{Context, Result, Snapshot, View};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::spec::{Spec, StartPlace};
 use crate::task::{Blocker, BlockerKind, Role, Task, TaskEvent};
 
 /// The variables that a command must not inherit from an outer task.
-const VARIABLES: [&str; 4] =
-    ["IOP_FEEDBACK_FILE", "IOP_PROMPT_FILE", "IOP_DIFF_FILE", "IOP_CHANGE_SET"];
+const VARIABLES: [&str; 6] = [
+    "IOP_TRY",
+    "IOP_TRIES_FILE",
+    "IOP_FEEDBACK_FILE",
+    "IOP_PROMPT_FILE",
+    "IOP_DIFF_FILE",
+    "IOP_CHANGE_SET",
+];
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// One command to run.
@@ -159,9 +164,14 @@ impl<'a> RoleCommand<'a> {
         for name in VARIABLES {
             command.env_remove(name);
         }
+        let tried =
+            self.task.try_of.as_ref().map(|it| self.res.ledger.task(&it.task)).transpose()?;
+        let task = tried.as_ref().unwrap_or(self.task);
+        let number = self.task.try_of.as_ref().map(|it| it.number).or(task.picked);
         command
-            .env("IOP_TASK", self.task.id())
-            .env("IOP_ORDINAL", self.task.ordinal.map(|it| it.to_string()).unwrap_or_default())
+            .envs(number.map(|it| ("IOP_TRY", it.to_string())))
+            .env("IOP_TASK", task.id())
+            .env("IOP_ORDINAL", task.ordinal.map(|it| it.to_string()).unwrap_or_default())
             .env("IOP_ROLE", self.role.to_string())
             .env("IOP_VIEW", self.view.path())
             .env("IOP_WORKSPACE", &self.res.root)
@@ -182,7 +192,7 @@ impl<'a> RoleCommand<'a> {
     pub fn conclude(&self, result: &CommandResult, event: TaskEvent) -> Result<Task> {
         match result.end {
             CommandEnd::Stopped => self.res.ledger.task(&self.task.key),
-            _ => self.res.ledger.append(&self.task.key, Survive::Crash, event),
+            _ => self.res.ledger.offer(&self.task.key, event),
         }
     }
 
@@ -210,6 +220,14 @@ impl<'a> RoleCommand<'a> {
         Ok(CommandResult { end, duration: started.elapsed(), log: self.log.clone(), start })
     }
 
+    /// Whether another command has stopped the task since this began, or ended its try.
+    fn is_halted(&self) -> bool {
+        let could_be = self.role != Role::Teardown
+            && !self.task.is_finished()
+            && self.task.blocker().is_none();
+        could_be && self.res.ledger.read(|rows| rows.is_halted(&self.task.key)).unwrap_or(false)
+    }
+
     fn wait(&self, mut child: Child) -> Result<CommandEnd> {
         let process = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
         let started = Instant::now();
@@ -218,7 +236,8 @@ impl<'a> RoleCommand<'a> {
             let status = child.try_wait()?;
             // A signal to the whole process group may have ended the command too.
             let stopped = self.res.host.is_stopped() && self.role != Role::Teardown
-                || self.stop.is_some_and(|it| it.load(Relaxed));
+                || self.stop.is_some_and(|it| it.load(Relaxed))
+                || status.is_none() && self.is_halted();
             match (status, self.timeout) {
                 (Some(status), _) if status.success() || !stopped => {
                     return Ok(CommandEnd::Exited(exit_code(status)));

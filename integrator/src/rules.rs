@@ -39,14 +39,17 @@ pub fn amend(
     locked: &WorkspaceLock,
     task: Task,
     overrides: &Overrides,
-    after: Option<(Vec<String>, Vec<TaskKey>)>,
+    after: Option<(&Spec, Vec<TaskKey>)>,
 ) -> Result<Task> {
     let run = locked.res.ledger.read(|rows| rows.run(task.run))?;
     let rules = cached(locked.res, &run).map_or_else(|| read(locked, &run, &task), Ok)?;
     let overrides = overrides.or(&task.overrides);
-    let (after, predecessors) =
-        after.unwrap_or_else(|| (task.spec.after.clone(), task.predecessors.clone()));
-    let spec = Spec { after, ..present_spec(&run, &rules, &task, &overrides) };
+    let (named, predecessors) = after.unwrap_or_else(|| (&task.spec, task.predecessors.clone()));
+    let spec = Spec {
+        after: named.after.clone(),
+        on: named.on.clone(),
+        ..present_spec(&run, &rules, &task, &overrides)
+    };
     store(locked.res, spec, task, overrides, predecessors)
 }
 
@@ -123,9 +126,10 @@ fn read(locked: &WorkspaceLock, run: &Run, task: &Task) -> Result<Arc<RunRules>>
 }
 
 fn present_spec(run: &Run, rules: &RunRules, task: &Task, overrides: &Overrides) -> Spec {
-    let (stored, planned) = (overrides.lay_over(task.spec.clone()), run.plans(task.id()));
+    let id = task.try_of.as_ref().map_or(task.id(), |it| it.task.id());
+    let (stored, planned) = (overrides.lay_over(task.spec.clone()), run.plans(id));
     let Some(present) = &rules.present else { return stored };
-    if run.origin == Origin::Migrated || planned && !present.tasks.contains_key(task.id()) {
+    if run.origin == Origin::Migrated || planned && !present.tasks.contains_key(id) {
         // Its plan is unknown or has dropped it. It is still never less checked than any task.
         let checks = if stored.checks.is_empty() { &present.defaults } else { &stored };
         return within_scope(
@@ -135,7 +139,7 @@ fn present_spec(run: &Run, rules: &RunRules, task: &Task, overrides: &Overrides)
         );
     }
     let spec_in = |reading: &PlanReading| {
-        let spec = reading.tasks.get(task.id()).filter(|_| planned);
+        let spec = reading.tasks.get(id).filter(|_| planned);
         overrides.lay_over(spec.unwrap_or(&reading.defaults).clone())
     };
     let present = spec_in(present);
@@ -146,13 +150,17 @@ fn present_spec(run: &Run, rules: &RunRules, task: &Task, overrides: &Overrides)
     if !rules.landed_edits.is_empty() {
         spec.add_checks(&present.checks);
     }
+    if let Some(tried) = &task.try_of {
+        spec = spec.of_try(tried.number);
+    }
     // What it was asked stays as it was once its worker is done, or its work would pass for another.
     let has_worked = task.synced.is_some()
+        || !task.tries.is_empty() && task.picked.is_none()
         || !matches!(task.stage(), Stage::Waiting | Stage::Open | Stage::Running | Stage::Blocked);
     if has_worked || !planned {
         (spec.run, spec.prompt) = (stored.run.clone(), stored.prompt.clone());
     }
-    (spec.id, spec.after) = (stored.id.clone(), stored.after.clone());
+    (spec.id, spec.after, spec.on) = (stored.id.clone(), stored.after.clone(), stored.on.clone());
     within_scope(spec, stored, task)
 }
 

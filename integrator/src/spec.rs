@@ -8,6 +8,9 @@ use iop_guard::Guard;
 use iop_overlay::scope::{Access, Scope};
 use serde::{Deserialize, Serialize};
 
+/// The most `tries` of one task.
+pub const MOST_TRIES: u32 = 64;
+
 /// The name of the check that a plain `verify` command is.
 pub const VERIFY: &str = "verify";
 
@@ -102,6 +105,13 @@ impl Spec {
             true => Some(declared),
             false => self.repositories.get(repository).map(|access| declared.min(*access)),
         }
+    }
+
+    /// What one of its tries is asked. A person's review, and any resolver, are for the winner.
+    pub fn of_try(&self, number: u32) -> Self {
+        let review = self.review.clone().filter(|it| *it != Review::Manual);
+        let id = format!("{}+{number}", self.id);
+        Self { id, review, resolve: None, after: Vec::new(), on: None, tries: 1, ..self.clone() }
     }
 
     /// The ids of the tasks that must land before it, with `on` last.

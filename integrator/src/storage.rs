@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use iop_overlay::{ChangeSet, Context, Error, Fault, Hash, Result, Snapshot, State};
+use iop_overlay::{ChangeSet, Contents, Context, Error, Fault, Hash, Result, Snapshot, State};
 use parking_lot::Mutex;
 
 use crate::lock::Lock;
@@ -101,6 +101,16 @@ impl Storage {
 
     pub fn change_set(&self, hash: Hash) -> Result<ChangeSet> {
         ChangeSet::open(&self.change_set_path(hash))
+    }
+
+    /// Stores two change sets as one. The caller holds the workspace lock.
+    pub fn composed(&self, earlier: Option<Hash>, later: Hash) -> Result<Hash> {
+        let Some(earlier) = earlier else { return Ok(later) };
+        let parts = [self.change_set(earlier)?, self.change_set(later)?];
+        let mut operations = parts[0].operations.clone();
+        crate::operations::compose(&mut operations, &parts[1].operations);
+        let contents = |hash| parts[0].locate(hash).or_else(|_| parts[1].locate(hash));
+        Ok(ChangeSet::create(&self.state.change_sets(), parts[0].base, operations, &contents)?.hash)
     }
 
     pub fn change_set_path(&self, hash: Hash) -> PathBuf {

@@ -159,7 +159,14 @@ fn whole(res: &Resources, key: &TaskKey) -> Result<View> {
         None => {}
     }
     let view = if let Some(start) = task.start {
-        View::fork(&storage.state, key.as_str(), &Checkpoint::open(&storage.state, start)?)?
+        let view =
+            View::fork(&storage.state, key.as_str(), &Checkpoint::open(&storage.state, start)?)?;
+        // So that git shows only its own work.
+        if let (Some(_), None, Some(below)) = (task.stacked, task.backing, &task.inherited) {
+            let operations = storage.change_set(below.change_set)?.operations;
+            view::commit_prior(&view, &*storage.snapshot(view.record.snapshot)?, &operations)?;
+        }
+        view
     } else {
         let pin = task.revision().map(|revision| revision.base).or(task.dispatched);
         let pin = pin.filter(|_| !task.is_finished()).ok_or_else(|| no_view(&task))?;

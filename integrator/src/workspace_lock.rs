@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use iop_overlay::gc::Sweep;
-use iop_overlay::{ChangeSet, Contents, Error, Fault, RepoPath, Result, Snapshot, disk, pin};
+use iop_overlay::{Error, Fault, RepoPath, Result, Snapshot, disk, pin};
 
 use crate::land::{self, Choice, Item, ItemState, Landing, Outcome};
 use crate::ledger::{LandingRecord, Survive};
@@ -13,7 +13,7 @@ use crate::observer::Update;
 use crate::resources::Resources;
 use crate::storage::SharedLock;
 use crate::task::{InheritedChanges, Pin, TaskEvent, TaskKey, some_of};
-use crate::{collect, operations, views};
+use crate::{collect, views};
 
 /// What a landing, or its recovery, left.
 #[derive(Debug, Clone, serde::Serialize)]
@@ -155,17 +155,8 @@ impl<'a> WorkspaceLock<'a> {
             return Ok(None);
         };
         let change_set = match task.inherited_in(&origin) {
-            None => revision.change_set,
             Some(_) if task.is_finished() => return Ok(task.inherited.clone()),
-            Some(earlier) => {
-                let parts =
-                    [storage.change_set(earlier)?, storage.change_set(revision.change_set)?];
-                let mut operations = parts[0].operations.clone();
-                operations::compose(&mut operations, &parts[1].operations);
-                let contents = |hash| parts[0].locate(hash).or_else(|_| parts[1].locate(hash));
-                let dir = storage.state.change_sets();
-                ChangeSet::create(&dir, parts[0].base, operations, &contents)?.hash
-            }
+            earlier => storage.composed(earlier, revision.change_set)?,
         };
         Ok(Some(InheritedChanges { change_set, layer: Some(origin) }))
     }

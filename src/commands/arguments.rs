@@ -9,6 +9,18 @@ pub struct TaskName {
     pub id: String,
 }
 
+/// A command that takes several tasks.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct TaskNames {
+    /// The tasks' ids, or RUN/ID
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Every unfinished task that this applies to
+    #[arg(long)]
+    all: bool,
+}
+
 pub fn isolation_parser() -> impl clap::builder::TypedValueParser<Value = Isolation> {
     use clap::builder::{PossibleValuesParser, TypedValueParser};
     PossibleValuesParser::new(["auto", "overlay", "clone", "worktree"])

@@ -21,7 +21,7 @@ pub const MISPLACED: &str =
     "it is a top-level key: move it above the first line in [brackets] or [[brackets]]";
 
 /// The keys that only a task can have.
-pub const TASK_ONLY: &[&str] = &["id", "after"];
+pub const TASK_ONLY: &[&str] = &["id", "after", "on"];
 /// The keys of a task that are also defaults, at the top level.
 pub const TASK_DEFAULTS: &[&str] = &[
     "run",
@@ -47,6 +47,7 @@ pub const TASK_DEFAULTS: &[&str] = &[
     "allow_other",
     "timeout",
     "attempts",
+    "patience",
 ];
 
 /// Refuses unknown keys below a header, where TOML also puts top-level keys written too late.

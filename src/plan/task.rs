@@ -83,6 +83,7 @@ impl<'a> TaskKeys<'a> {
             },
             "allow_other" => spec.allow_other = entry.flag()?,
             "timeout" => spec.timeout = entry.optional(TomlEntry::duration)?,
+            "patience" => spec.patience = entry.optional(TomlEntry::duration)?,
             "attempts" => spec.attempts = entry.count()?,
             _ => {}
         }
@@ -165,7 +166,16 @@ pub fn read<'a>(
         budget.add_task(id.place)?;
         let mut draft = defaults.clone();
         draft.apply(&table)?;
-        let after = table.get("after").map_or(Ok(Vec::new()), TomlEntry::words)?;
+        let mut after = table.get("after").map_or(Ok(Vec::new()), TomlEntry::words)?;
+        if let Some(entry) = table.get("on") {
+            if !after.is_empty() {
+                let hint = "give the `after` to the task below, whose view this one starts on";
+                return Err(entry.error("cannot be combined with `after`", hint));
+            }
+            // Checked with the other dependencies, for unknown ids and for cycles.
+            after.push(entry.id()?);
+            draft.spec.on = Some(after[0].text.clone());
+        }
         Ok(PlannedTask { id, after, done: false, draft })
     };
     tables.into_iter().map(task).collect()
@@ -186,7 +196,8 @@ pub fn finish_all(
     let is_done: HashSet<&String> = done.iter().collect();
     let spec = |task: PlannedTask| {
         let mut seen = HashSet::new();
-        let after = task.after.iter().map(|word| &word.text);
+        let after =
+            task.after.iter().map(|word| &word.text).filter(|_| task.draft.spec.on.is_none());
         let after = after.filter(|id| !is_done.contains(id) && seen.insert(*id)).cloned().collect();
         let spec = Spec { id: task.id.text, after, ..task.draft.finish(scope)? };
         let checks = spec.checks.iter().map(|check| {

@@ -5,6 +5,7 @@
 
 mod by_hand;
 mod checkpoints;
+mod choices;
 mod open;
 mod preflight;
 mod queue;
@@ -14,6 +15,7 @@ mod tasks;
 mod watch;
 
 pub use checkpoints::CheckpointApi;
+pub use choices::BulkVerb;
 pub use open::{Api, OpenMode, OpenOptions};
 pub use preflight::{Preflight, PreflightVerdict, Reversibility};
 pub use queue::{Drained, QueueApi};

@@ -17,6 +17,7 @@ use crate::queue::{undo, verify};
 use crate::resources::Resources;
 use crate::rules;
 use crate::schedule::driver;
+use crate::schedule::survey::{Selection, survey};
 use crate::storage::SharedLock;
 use crate::task::{Blocker, Stage, Task, TaskEvent, TaskKey};
 use crate::workspace_lock::{SettledLanding, WorkspaceLock};
@@ -45,6 +46,10 @@ impl QueueApi<'_> {
     /// involved are left with no mounted view.
     pub fn drain(&self, verify: Option<String>, jobs: usize, unmount: bool) -> Result<Drained> {
         let (res, mut asked) = (self.0, Vec::new());
+        let situation = survey(&res.ledger, &res.storage, Selection::Current(&[]))?;
+        if let Some((head, _)) = situation.patience_ends().filter(|it| it.1 < crate::task::now()) {
+            driver::lose_patience(res, &head.key)?;
+        }
         let mut ended =
             Integrator::new(res, replacing(verify), jobs).drain(&mut |key| asked.push(key));
         let (unfinished, head) = res.ledger.read(|rows| Ok((rows.unfinished()?, rows.head()?)))?;

@@ -115,6 +115,15 @@ impl RunApi<'_> {
             dispatch::ready(&locked)?;
             return Ok(EnteredRun { number: 0, whole: Vec::new(), keys });
         }
+        let mut specs = request.planned.iter().chain(&request.given);
+        let forks = |it: &&Spec| it.on.is_some() || request.overrides.tries.unwrap_or(it.tries) > 1;
+        if let Some(spec) = specs.find(forks).filter(|_| shard.is_some()) {
+            return Err(Error::usage(format!(
+                "a shard cannot run `tries` or `on`, which task {:?} has",
+                spec.id
+            ))
+            .hint("use `after`, or run this plan where it is to land"));
+        }
         let (chosen, whole) = start::choose(res, request, shard.is_some())?;
         let (number, specs) = (chosen.run.number, shard.unwrap_or(Shard::WHOLE).share(&whole));
         for spec in specs.iter().filter(|_| shard.is_some() && request.choice != RunChoice::New) {

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 
 use iop_overlay::{Context, Error, Fault, Result, pin};
 
+use super::choices::{self, BulkVerb};
 use crate::flow::retire::{self, Loss};
 use crate::flow::{advance, dispatch, review, start, sync};
+use crate::flow::{stop, tries};
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::role::{RoleCommand, exit_code};
@@ -41,8 +43,23 @@ impl TaskApi<'_> {
             );
         }
         let locked = WorkspaceLock::take(res)?;
+        for name in specs.iter().filter_map(|spec| spec.on.as_ref()) {
+            let below = res.ledger.read(|rows| rows.named(name))?;
+            if !below.has_landed() && below.exportable().is_none() {
+                return Err(below
+                    .refusal("has no frozen work to stand on")
+                    .hint(format!("run `iop-agent task submit {name}` first")));
+            }
+        }
         let run = res.ledger.read(|rows| start::by_hand(rows, &ids))?;
         let keys = dispatch::add(&locked, &run, specs, overrides, options, deferred, |_| Ok(()))?;
+        dispatch::ready(&locked)?;
+        for key in keys.iter().filter(|_| deferred) {
+            res.ledger.write(Survive::Crash, |rows| match rows.task(key)?.ordinal {
+                Some(_) => rows.append(key, TaskEvent::Deferred).map(drop),
+                None => Ok(()),
+            })?;
+        }
         drop(locked);
         let open = |key| advance::open_view(res, key).map(|(task, view)| (task, view.path()));
         let made = keys.chunks(jobs).flat_map(|keys| {
@@ -138,6 +155,40 @@ impl TaskApi<'_> {
         sync::sync(res, key, true)?;
         drop(claim);
         advance::open_view(res, key).map(|(task, _)| task)
+    }
+
+    /// Ends a task's role, or its verify, and blocks it. A retry goes on from there.
+    pub fn stop(&self, name: &str) -> Result<Task> {
+        stop::stop(self.0, &self.key(name)?)
+    }
+
+    /// Chooses one of a task's tries that have passed, counted from 1.
+    pub fn pick(&self, name: &str, number: u32) -> Result<Task> {
+        let (res, key) = (self.0, &self.key(name)?);
+        let (_claim, locked) = (res.storage.require_claim(key)?, WorkspaceLock::take(res)?);
+        let task = res.ledger.task(key)?;
+        if !matches!(task.state, TaskState::Trying | TaskState::Picking) {
+            return Err(task.refusal("has no tries to pick from"));
+        }
+        let picked = tries::take_over(&locked, &task, &tries::passed(res, &task, number)?)?;
+        drop(locked);
+        task.tries.iter().try_for_each(|key| stop::end_try(res, key))?;
+        Ok(picked)
+    }
+
+    /// A task's tries, in order.
+    pub fn tries(&self, name: &str) -> Result<Vec<Task>> {
+        tries::all(self.0, &self.0.ledger.read(|rows| rows.named(name))?)
+    }
+
+    /// One of them, counted from 1.
+    pub fn one_try(&self, name: &str, number: u32) -> Result<Task> {
+        tries::numbered(self.0, &self.0.ledger.read(|rows| rows.named(name))?, number)
+    }
+
+    /// The named tasks or, with no name, all that the verb suits. A name that fits no task is an error.
+    pub fn choose(&self, verb: BulkVerb, names: &[String]) -> Result<Vec<Task>> {
+        choices::choose(self.0, verb, names)
     }
 
     /// What [`Self::discard`] would lose.

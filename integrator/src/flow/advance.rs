@@ -4,6 +4,7 @@
 
 use iop_overlay::{Error, Result, Snapshot, View};
 
+use super::tries;
 use super::{checkpoints, gate, review, sync};
 use crate::ledger::Survive;
 use crate::resources::Resources;
@@ -47,6 +48,7 @@ fn step(res: &Resources, task: Task) -> Result<Task> {
     let task = set_up(res, &task.key, &view, &snapshot)?;
     match task.stage() {
         _ if res.host.is_stopped() => Ok(task),
+        Stage::Running if tries::are_due(&task) => tries::spawn(res, &task, &view),
         Stage::Running => work(res, &task, &view, &snapshot),
         Stage::Checking => check(res, &task, &view, &snapshot),
         Stage::Reviewing => {

@@ -33,7 +33,7 @@ pub fn add(
     let pin = (!specs.is_empty()).then(|| locked.pin(options)).transpose()?;
     let ids: HashSet<_> = specs.iter().map(|spec| spec.id.clone()).collect();
     let outside: HashSet<_> =
-        specs.iter().flat_map(|it| &it.after).filter(|it| !ids.contains(*it)).collect();
+        specs.iter().flat_map(Spec::predecessors).filter(|it| !ids.contains(*it)).collect();
     let (mut presence, mut absent) = (Presence::new(&res.ledger), HashSet::new());
     for id in outside {
         for task in res.ledger.read(|rows| rows.namesakes(id))? {
@@ -49,7 +49,7 @@ pub fn add(
                 true => rows.key_in(run.number, id),
                 false => rows.predecessor(run.number, id),
             };
-            let predecessors: Vec<_> = spec.after.iter().map(key).collect::<Result<_>>()?;
+            let predecessors: Vec<_> = spec.predecessors().map(key).collect::<Result<_>>()?;
             let mut is_ready = true;
             for key in &predecessors {
                 is_ready &=
@@ -70,6 +70,7 @@ pub fn add(
 /// predecessors that keep others waiting.
 pub fn ready(locked: &WorkspaceLock) -> Result<HashSet<TaskKey>> {
     let (ledger, mut ready, mut absent) = (&locked.res.ledger, Vec::new(), HashSet::new());
+    super::stack::dispatch(locked)?;
     let mut presence = Presence::new(ledger);
     for task in ledger.read(|rows| rows.ready())? {
         let lacking = presence.absent_predecessors(&task)?;

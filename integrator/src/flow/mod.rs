@@ -9,5 +9,8 @@ pub mod gate;
 pub mod honesty;
 pub mod retire;
 pub mod review;
+pub mod stack;
 pub mod start;
+pub mod stop;
 pub mod sync;
+pub mod tries;

@@ -239,11 +239,14 @@ fn update(
         true => ledger.append(&key, Survive::Crash, TaskEvent::Repinned(options.clone().into()))?,
         false => task,
     };
-    let after = (waits || task.blocker().is_some()) && task.spec.after != spec.after;
+    let after = (waits || task.blocker().is_some())
+        && task.stacked.is_none()
+        && (&task.spec.after, &task.spec.on) != (&spec.after, &spec.on)
+        && (task.dispatched.is_none() || spec.on.is_none());
     let keys = || {
-        ledger.read(|rows| spec.after.iter().map(|id| rows.predecessor(run.number, id)).collect())
+        ledger.read(|rows| spec.predecessors().map(|id| rows.predecessor(run.number, id)).collect())
     };
-    let after = after.then(|| keys().map(|keys| (spec.after.clone(), keys))).transpose()?;
+    let after = after.then(|| keys().map(|keys| (&spec, keys))).transpose()?;
     let task = rules::amend(locked, task, &request.overrides, after)?;
     if task.spec.work() != spec.work() {
         let (id, stage) = (task.id(), task.stage());

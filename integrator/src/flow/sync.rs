@@ -6,6 +6,7 @@ use iop_overlay::view::{Foundation, REPLACING};
 use iop_overlay::{Error, Operation, Result, Snapshot, View, view};
 
 use super::changes::ViewChanges;
+use super::stack::Footing;
 use crate::history::{History, MergeInputs};
 use crate::kept;
 use crate::ledger::Survive;
@@ -14,6 +15,7 @@ use crate::spec::Spec;
 use crate::task::{Blocker, Task, TaskEvent, TaskKey, some_of};
 use crate::views::{self, pin_of};
 use crate::workspace_lock::WorkspaceLock;
+use iop_overlay::Contents;
 
 /// The new view is built beside the old one, and takes its place in one rename. So after an error
 /// the view is as it was. The caller holds the task's claim.
@@ -34,9 +36,18 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
     let mut sealed = view.seal()?;
     let generation = view.layer().generation();
     let changes = ViewChanges::read(storage, &task, view)?;
-    let (pin, present) = locked.pin(&task.options)?;
-    let history = History::between(&res.ledger, storage, pin_of(view), pin)?;
-    let inputs = MergeInputs::new(&history, &changes.operations, &changes);
+    // A stacked task moves onto the task below, for as long as that has not finished.
+    let footing = Footing::of(res, &task)?;
+    let (pin, present) = match &footing {
+        Some(footing) => (footing.pin, storage.snapshot(footing.pin.snapshot)?),
+        None => locked.pin(&task.options)?,
+    };
+    let mut history = History::between(&res.ledger, storage, pin_of(view), pin)?;
+    let below = footing.as_ref().map(|it| &it.work);
+    below.inspect(|work| history.assume(&work.operations));
+    let contents =
+        |hash| below.and_then(|work| work.find(hash)).map_or_else(|| changes.locate(hash), Ok);
+    let inputs = MergeInputs::new(&history, &changes.operations, &contents);
     let merged = inputs.on(changes.inherited.as_ref()).merge(key.id())?;
     refuse_ignored(key.id(), &present, changes.operations.iter().chain(&merged.operations))?;
 
@@ -55,6 +66,10 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
             synced.outdate_caches(&present, &changes.snapshot, &changes.frozen)?;
         }
         let commits = synced.carry_commits(view, &changes.snapshot, &changes.frozen)?;
+        if let Some(work) = below {
+            synced.apply(&present, &work.operations, work)?;
+            view::commit_prior(&synced, &present, &work.operations)?;
+        }
         synced.apply(&present, &merged.operations, &merged)?;
         view::keep_as_source(&synced, &present, &merged.operations)?;
         synced.sync_to_disk()?;
@@ -73,8 +88,20 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
         res.ledger.append(key, Survive::Crash, TaskEvent::Checkpointed(left.into()))?;
         // Before the swap, so that no crash can leave markers that nothing looks for.
         let conflicts = Blocker::conflict(&merged.conflicts, Vec::new()).paths;
-        res.ledger.append(key, Survive::PowerCut, TaskEvent::Synced { conflicts, by_hand })?;
+        let event = TaskEvent::Synced { conflicts, by_hand };
+        res.ledger.append(key, Survive::PowerCut, event.clone())?;
         view.exchange(&mut synced)?;
+        if task.below().is_some() {
+            // Only now, so that a task that is off its footing stays blocked across a crash.
+            let stacked = footing.as_ref().map(|it| it.event(Some(view.record.origin().into())));
+            res.ledger.write(Survive::PowerCut, |rows| {
+                rows.append(
+                    key,
+                    stacked.unwrap_or(TaskEvent::Stacked { on: None, inherited: None }),
+                )?;
+                rows.append(key, event)
+            })?;
+        }
         if let Some(commits) = commits {
             res.observer.notice(format!("the commits of {key} are now at `{commits}` in its view"));
         }

@@ -113,6 +113,8 @@ pub enum Role {
     Resolver,
     Verify,
     Teardown,
+    /// Chooses among tries.
+    Picker,
     /// Whoever drives the queue: its command is all there is to do.
     Integrator,
     /// The owner of the workspace, whose word is needed.

@@ -11,9 +11,10 @@ use std::num::NonZeroUsize;
 
 use iop_overlay::Result;
 
-use super::arguments::{TaskName, not_blank};
-use super::change::change;
+use super::arguments::{TaskName, TaskNames, not_blank};
+use super::change::change_each;
 use crate::session::{Exit, Global, Intent};
+use iop_integrator::api::BulkVerb;
 
 /// Land all that can land now, or control the queue
 #[derive(clap::Args)]
@@ -42,9 +43,9 @@ enum QueueCommand {
     /// Show the preflight card of a task's landing, and write nothing
     Check(TaskName),
     /// Give a blocked task another go, at the back of the queue; this accepts drift. An undone or absent task lands again
-    Retry(TaskName),
+    Retry(TaskNames),
     /// Take an unfinished task's ordinal away until it is submitted, so that it holds nobody
-    Defer(TaskName),
+    Defer(TaskNames),
     Undo(undo::Undo),
     Import(import::Import),
 }
@@ -65,8 +66,10 @@ impl Integrate {
             QueueCommand::Recover(command) => command.run(global),
             QueueCommand::Import(command) => command.run(global, self.verify, self.jobs),
             QueueCommand::Check(TaskName { id }) => check::check(global, &id),
-            QueueCommand::Retry(TaskName { id }) => undo::retry(global, &id, self.verify),
-            QueueCommand::Defer(TaskName { id }) => change(global, |api| api.queue().defer(&id)),
+            QueueCommand::Retry(names) => undo::retry(global, &names, self.verify),
+            QueueCommand::Defer(names) => change_each(global, BulkVerb::Defer, &names, |it, id| {
+                it.api.queue().defer(id).map(Some)
+            }),
             QueueCommand::Undo(command) => command.run(global, self.verify),
         }
     }

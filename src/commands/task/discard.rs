@@ -2,18 +2,21 @@
 
 use std::io::IsTerminal;
 
-use iop_integrator::api::{Loss, PreflightVerdict, Reversibility};
+use iop_integrator::api::{BulkVerb, Loss, PreflightVerdict, Reversibility};
 use iop_overlay::{Error, Result};
 use serde_json::json;
 
+use crate::commands::arguments::TaskNames;
+use crate::commands::change::change_each;
 use crate::output::{self, field, json};
-use crate::session::{DONE, Exit, Global, Intent, UNFINISHED};
+use crate::session::{Exit, Global, Session};
+use iop_integrator::Task;
 
 /// Drop a task from the queue, and keep only a checkpoint of its view; unlanded work needs confirming
 #[derive(clap::Args)]
 pub struct Discard {
-    /// The task's id, or RUN/ID
-    id: String,
+    #[command(flatten)]
+    names: TaskNames,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -22,31 +25,33 @@ pub struct Discard {
 impl Discard {
     pub fn run(self, global: &Global) -> Result<Exit> {
         iop_overlay::disk::drop_ballast(&global.locate()?.state);
-        let (session, id) = (global.open(Intent::Change)?, &self.id);
-        std::env::set_current_dir("/")?;
+        change_each(global, BulkVerb::Discard, &self.names, |session, id| self.discard(session, id))
+    }
+
+    fn discard(&self, session: &Session, id: &str) -> Result<Option<Task>> {
         let loss = match session.api.tasks().loss(id) {
             // A view that cannot be read any more must still be possible to get rid of.
             Err(error) if self.yes && !error.is_usage() => Loss::default(),
             loss => loss?,
         };
         if !loss.is_empty() {
-            if !(self.yes && global.json) {
-                self.show(&loss, global.json);
+            if !(self.yes && session.json) {
+                Self::show(id, &loss, session.json);
             }
-            if !self.yes && !confirm(id, global.json)? {
-                return Ok(UNFINISHED);
+            if !self.yes && !confirm(id, session.json)? {
+                return Ok(None);
             }
         }
-        session.conclude(&session.api.tasks().discard(id)?).map(|_| DONE)
+        session.api.tasks().discard(id).map(Some)
     }
 
-    fn show(&self, loss: &Loss, as_json: bool) {
+    fn show(id: &str, loss: &Loss, as_json: bool) {
         let (verdict, reversibility) =
             (PreflightVerdict::ConfirmationRequired, Reversibility::Irreversible);
         if as_json {
             let (operations, dependents) = (json::operations(&loss.operations), &loss.dependents);
             output::json(&json!({
-                "schema": json::SCHEMA, "id": self.id, "verdict": verdict,
+                "schema": json::SCHEMA, "id": id, "verdict": verdict,
                 "reversibility": reversibility, "operations": operations, "other": loss.other,
                 "dependents": dependents,
             }));
@@ -60,7 +65,7 @@ impl Discard {
         field("dependents", loss.dependents.join(", "));
         field(
             "reversibility",
-            format!("{reversibility}; `iop-agent task diff {} > FILE` saves it first", self.id),
+            format!("{reversibility}; `iop-agent task diff {} > FILE` saves it first", id),
         );
         field("verdict", verdict);
     }

@@ -12,9 +12,10 @@ mod show;
 
 use iop_overlay::Result;
 
-use super::arguments::TaskName;
-use super::change::change;
+use super::arguments::{TaskName, TaskNames};
+use super::change::{change, change_each};
 use crate::session::{Exit, Global, Intent};
+use iop_integrator::api::BulkVerb;
 
 #[derive(clap::Subcommand)]
 pub enum TaskCommand {
@@ -33,7 +34,9 @@ pub enum TaskCommand {
     Show(TaskName),
     Log(log::Log),
     /// Hand in what the view holds: selfcheck, freeze, review, queue
-    Submit(TaskName),
+    Submit(TaskNames),
+    /// End a task's role or its verify, and block it; `integrate retry` goes on from there
+    Stop(TaskNames),
     Approve(review::Approve),
     Reject(review::Reject),
     /// Move a task's view onto the present workspace, with markers where they conflict
@@ -56,7 +59,12 @@ impl TaskCommand {
             Self::Diff(command) => command.run(global),
             Self::Show(TaskName { id }) => show::show(global, &id),
             Self::Log(command) => command.run(global),
-            Self::Submit(TaskName { id }) => change(global, |api| api.tasks().submit(&id)),
+            Self::Submit(names) => change_each(global, BulkVerb::Submit, &names, |it, id| {
+                it.api.tasks().submit(id).map(Some)
+            }),
+            Self::Stop(names) => change_each(global, BulkVerb::Stop, &names, |it, id| {
+                it.api.tasks().stop(id).map(Some)
+            }),
             Self::Approve(command) => command.run(global),
             Self::Reject(command) => command.run(global),
             Self::Sync(TaskName { id }) => change(global, |api| api.tasks().sync(&id)),

@@ -25,6 +25,9 @@ pub struct New {
     /// Take no place in the queue until submitted
     #[arg(long)]
     pub defer: bool,
+    /// Start on the frozen work of another task, without waiting for that to land
+    #[arg(long, value_name = "OTHER")]
+    pub on: Option<String>,
 }
 
 impl New {
@@ -36,7 +39,11 @@ impl New {
 
     pub fn make(&self, session: &Session) -> Result<Vec<(Task, PathBuf)>> {
         self.ids.iter().try_for_each(|id| check_id(id))?;
-        let spec = |id: &String| Spec { id: id.clone(), ..session.settings.defaults.clone() };
+        let spec = |id: &String| Spec {
+            id: id.clone(),
+            on: self.on.clone(),
+            ..session.settings.defaults.clone()
+        };
         let (specs, options) = (self.ids.iter().map(spec).collect(), session.pin_options()?);
         let overrides = Overrides { isolation: self.isolation, ..Overrides::default() };
         session.supervise(Show::Little)?;

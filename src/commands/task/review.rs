@@ -2,15 +2,16 @@
 
 use iop_overlay::Result;
 
-use crate::commands::arguments::not_blank;
-use crate::commands::change::change;
+use crate::commands::arguments::{TaskNames, not_blank};
+use crate::commands::change::{change, change_each};
 use crate::session::{Exit, Global, user_name};
+use iop_integrator::api::BulkVerb;
 
 /// Approve a task's change set, and queue it
 #[derive(clap::Args)]
 pub struct Approve {
-    /// The task's id, or RUN/ID
-    id: String,
+    #[command(flatten)]
+    names: TaskNames,
     /// A note to keep with the approval
     #[arg(long, allow_hyphen_values = true)]
     reason: Option<String>,
@@ -31,8 +32,12 @@ pub struct Reject {
 
 impl Approve {
     pub fn run(self, global: &Global) -> Result<Exit> {
-        change(global, |api| {
-            api.tasks().approve(&self.id, &user_name(), self.reason, self.change_set.as_deref())
+        change_each(global, BulkVerb::Approve, &self.names, |session, id| {
+            session
+                .api
+                .tasks()
+                .approve(id, &user_name(), self.reason.clone(), self.change_set.as_deref())
+                .map(Some)
         })
     }
 }
