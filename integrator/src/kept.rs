@@ -1,14 +1,14 @@
 //! The checkpoint that a finished task keeps, and its limits.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
-use bstr::BString;
+use bstr::{BStr, BString};
 use iop_overlay::gc::Sweep;
 use iop_overlay::layer::Checkpoint;
 use iop_overlay::snapshot::{LeftOut, ROOT};
 use iop_overlay::view::Backing;
-use iop_overlay::{Operation, Result, Snapshot, View, disk, path, stat};
+use iop_overlay::{Hash, Operation, Result, Snapshot, View, disk, path, stat};
 
 use crate::ledger::Survive;
 use crate::resources::Resources;
@@ -21,14 +21,11 @@ const KEEP_LIMIT: u64 = 10 << 30;
 const KEPT_BYTES: &str = "kept bytes";
 /// An ignored path is large from this many bytes.
 pub const LARGE: u64 = 16 << 20;
+/// An outdated copy of one of the workspace's ignored paths is worth freeing from this many bytes.
+const OUTDATED: u64 = 1 << 20;
 
 /// How the ledger knows a checkpoint that was just made of a task's view.
-pub fn describe(
-    task: &Task,
-    view: &View,
-    name: String,
-    sealed: &Checkpoint,
-) -> Result<TaskCheckpoint> {
+pub fn describe(task: &Task, view: &View, name: String, sealed: &Checkpoint) -> Result<TaskCheckpoint> {
     Ok(TaskCheckpoint {
         name,
         id: sealed.id,
@@ -44,54 +41,66 @@ pub fn describe(
 
 /// Seals a finished task's view, and records that as the task's only checkpoint. `ignored` and
 /// `source` are what the view holds.
-pub fn keep(
-    res: &Resources,
-    task: &Task,
-    view: &View,
-    ignored: &[LeftOut],
-    source: &[Operation],
-) -> Result<()> {
+pub fn keep(res: &Resources, task: &Task, view: &View, ignored: &[LeftOut], source: &[Operation]) -> Result<()> {
     let snapshot = res.storage.snapshot(view.record.snapshot)?;
-    let (written, mut spared) =
-        (HashSet::<&[u8]>::from_iter(ignored.iter().map(|it| &it.path[..])), BTreeSet::new());
+    let pinned = pinned_ignored(&snapshot);
+    let mut paths = BTreeSet::from_iter(ignored.iter().map(|it| it.path.clone()).chain(pinned.clone()));
     for operation in source {
         let tree_path = snapshot.scope().tree_path(&operation.at)?;
-        let is_ignored = |dir: &&[u8]| {
-            written.contains(dir)
-                || snapshot.find(dir).is_some_and(|it| !snapshot.entry(it).is_source())
-        };
-        spared.extend(
-            path::ancestors(&tree_path).chain([&tree_path[..]]).filter(is_ignored).map(path::exact),
-        );
+        path::ancestors(&tree_path).chain([&tree_path[..]]).for_each(|it| _ = paths.remove(BStr::new(it)));
     }
+    let is_outermost = |it: &&BString| path::ancestors(it).all(|dir| !paths.contains(BStr::new(dir)));
+    let paths = Vec::from_iter(paths.iter().filter(is_outermost).cloned());
+
     let is_costly = |it: &&BString| {
         view.record.backing != Backing::Overlay
-            && !spared.contains(&path::exact(it))
+            && ignored.iter().any(|written| path::below(it, &written.path).is_some())
             && disk::disk_use(&path::under(&view.root(), it)) >= LARGE
     };
-    let costly = Vec::from_iter(ignored.iter().map(|it| &it.path).filter(is_costly).cloned());
+    let costly = Vec::from_iter(paths.iter().filter(is_costly).cloned());
     let sealed = view.seal_without(&costly)?;
     if task.kept.is_some() && task.start == Some(sealed.id) {
         return Ok(());
     }
-    let mut gone = task.kept.as_ref().map(|it| it.gone.clone()).unwrap_or_default();
-    gone.extend(
-        costly.into_iter().map(|path| LeftOut { path, reason: "too large to copy".into() }),
-    );
-    let sheddable = Sheddable {
-        ignored: ignored.into(),
-        spared: Vec::from_iter(spared),
-        hide: Vec::new(),
-        gone,
-    };
+    let mut sheddable = Sheddable::default();
+    sheddable.gone.extend(task.kept.iter().flat_map(|it| it.gone.clone()));
+    sheddable.gone.extend(costly.into_iter().map(|path| LeftOut { path, reason: "too large to copy".into() }));
+    let (touched, mut written) = (sealed.touched()?, 0);
+    let sizes = sealed.sizes(&paths, |_| false)?.into_iter().zip(sealed.sizes(&paths, |_| true)?);
+    for (root, (size, own)) in paths.iter().zip(sizes).filter(|it| it.1.0 >= OUTDATED) {
+        let after = touched[touched.partition_point(|it| it < root)..].iter();
+        if !after.take_while(|it| it.starts_with(root)).any(|it| path::below(root, it).is_some()) {
+            sheddable.untouched.push(root.clone());
+        }
+        if size >= LARGE {
+            sheddable.large.push(root.clone());
+            written += own;
+        }
+    }
     let checkpoint = describe(task, view, "final".into(), &sealed)?.into();
-    let written =
-        sealed.sizes(&Vec::from_iter(ignored.iter().map(|it| it.path.clone())), |_| true)?;
-    let large: u64 = written.into_iter().filter(|size| *size >= LARGE).sum();
     res.ledger.write(Survive::PowerCut, |rows| {
-        rows.set(KEPT_BYTES, &(rows.setting::<u64>(KEPT_BYTES)? + large))?;
+        rows.set(KEPT_BYTES, &(rows.setting::<u64>(KEPT_BYTES)? + written))?;
         rows.append(&task.key, TaskEvent::Kept { checkpoint, sheddable }).map(drop)
     })
+}
+
+/// The outermost paths that are no source, less small files.
+fn pinned_ignored(snapshot: &Snapshot) -> Vec<BString> {
+    let (mut found, mut pending) = (Vec::new(), vec![ROOT]);
+    while let Some(dir) = pending.pop() {
+        for (index, entry) in snapshot.children(dir).map(|it| (it, snapshot.entry(it))) {
+            let counts = entry.stat.is_dir() || entry.stat.size >= OUTDATED;
+            match entry.is_source() {
+                true if entry.stat.is_dir() => pending.push(index),
+                false if counts && snapshot.name(entry) != b".git" => found.push(snapshot.tree_path(index)),
+                _ => {}
+            }
+        }
+    }
+    // A repository with no source is no ignored directory.
+    let holds = |dir: &BString| snapshot.about.repositories.iter().any(|it| !it.ignored && path::below(dir, &it.root).is_some());
+    found.retain(|it| !holds(it));
+    found
 }
 
 /// The bytes that finished tasks' large paths may take: `keep_limit`, but never more than half of
@@ -111,110 +120,111 @@ pub struct KeepLimits<'a> {
     pub hide: &'a [String],
 }
 
-/// Drops the checkpoints of finished tasks that are too old, and sheds paths from the others. The
-/// newest are served first. Returns the numbers of the tasks that are too old.
+/// One pass over the finished tasks, the newest first.
+struct Trimming<'a> {
+    res: &'a Resources,
+    hide: &'a [String],
+    /// What is left for large paths.
+    room: Option<u64>,
+    /// The content of the latest snapshot, which the store keeps anyway.
+    shared: HashSet<Hash>,
+    /// By snapshot and path. Many tasks stand on one snapshot.
+    outdated: HashMap<(Hash, BString), bool>,
+}
+
+/// Drops the checkpoints of finished tasks that are too old, and sheds paths from the others.
+/// Returns the numbers of the tasks that are too old.
 pub fn trim(res: &Resources, limits: &KeepLimits, sweep: &mut Sweep) -> Result<HashSet<u64>> {
     let mut tasks = res.ledger.read(|rows| rows.with_checkpoints())?;
     tasks.retain(|it| it.is_finished());
     tasks.sort_by_key(|it| std::cmp::Reverse((it.since, it.number)));
-    let (mut room, mut expired) = (limits.large, HashSet::new());
-    let latest =
-        Snapshot::latest(&res.storage.state).filter(|_| room.is_some() && !tasks.is_empty());
-    let shared = latest
-        .map(|id| res.storage.snapshot(id).map(|it| it.blobs()))
-        .transpose()?
-        .unwrap_or_default();
+    let may_shed = tasks.iter().flat_map(|it| &it.kept).any(|it| it.large.len() + it.untouched.len() > 0);
+    let latest = Snapshot::latest(&res.storage.state).filter(|_| may_shed);
+    let latest = latest.map(|id| res.storage.snapshot(id)).transpose()?;
+    let shared = latest.iter().flat_map(|it| it.entries()).map(|it| it.blob.hash).collect();
+    let mut trimming = Trimming { res, hide: limits.hide, room: limits.large, shared, outdated: HashMap::new() };
+    let mut too_old = HashSet::new();
     for task in tasks {
         if res.storage.is_claimed(&task.key) || views::find(&res.storage, &task.key)?.is_some() {
             continue;
         }
         let trimmed = if now().saturating_sub(task.since) >= limits.kept_for.as_secs() {
-            expired.insert(task.number);
-            let drop_all =
-                || res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::CheckpointsDropped);
+            too_old.insert(task.number);
+            let drop_all = || res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::CheckpointsDropped);
             (!sweep.dry_run).then(drop_all).transpose().map(drop)
         } else {
-            shed(res, &task, limits.hide, room.as_mut(), &|hash| shared.contains_key(&hash), sweep)
+            trimming.shed(&task, sweep)
         };
         if let Err(error) = trimmed {
             res.observer.notice(format!("cannot trim what {} keeps: {error}", task.id()));
         }
     }
-    if let Some((limit, room)) = limits.large.zip(room).filter(|_| !sweep.dry_run) {
+    if let Some((limit, room)) = limits.large.zip(trimming.room).filter(|_| !sweep.dry_run) {
         res.ledger.write(Survive::Crash, |rows| rows.set(KEPT_BYTES, &(limit - room)))?;
     }
-    Ok(expired)
+    Ok(too_old)
 }
 
-fn shed(
-    res: &Resources,
-    task: &Task,
-    hide: &[String],
-    room: Option<&mut u64>,
-    is_shared: &dyn Fn(iop_overlay::Hash) -> bool,
-    sweep: &mut Sweep,
-) -> Result<()> {
-    let (Some(from), Some(before)) = (task.start, &task.kept) else { return Ok(()) };
-    if room.is_none() && before.hide == hide {
-        return Ok(());
-    }
-    let (mut checkpoint, mut sheddable) =
-        (Checkpoint::open(&res.storage.state, from)?, before.clone());
-    let mut too_large = HashSet::new();
-    if let Some(room) = room {
-        let mut paths = BTreeSet::from_iter(before.ignored.iter().map(|it| it.path.clone()));
-        pinned_ignored(&*res.storage.snapshot(checkpoint.snapshot())?, ROOT, b"", &mut paths);
-        paths.retain(|it| !before.spared.contains(&path::exact(it)));
-        let is_inner = |it: &&BString| {
-            path::ancestors(it).any(|dir| dir != &it[..] && paths.contains(bstr::BStr::new(dir)))
-        };
-        let paths = Vec::from_iter(paths.iter().filter(|it| !is_inner(it)).cloned());
-        for (size, tree_path) in checkpoint.sizes(&paths, is_shared)?.into_iter().zip(paths) {
-            if size >= LARGE && size > *room {
-                too_large.insert(Vec::from(tree_path));
-                sweep.dry_run.then(|| sweep.count("kept directories", size));
-            } else if size >= LARGE {
-                *room -= size;
+impl Trimming<'_> {
+    fn shed(&mut self, task: &Task, sweep: &mut Sweep) -> Result<()> {
+        let (Some(start), Some(before)) = (task.starting_checkpoint(), &task.kept) else { return Ok(()) };
+        let mut outdated = Vec::new();
+        for root in &before.untouched {
+            outdated.extend(self.is_outdated(start.pin.snapshot, root)?.then(|| root.clone()));
+        }
+        let large = before.large.iter().filter(|it| self.room.is_some() && !outdated.contains(it));
+        let large = Vec::from_iter(large.cloned());
+        if large.is_empty() && outdated.is_empty() && before.hide == self.hide {
+            return Ok(());
+        }
+        let (mut checkpoint, mut too_large) = (Checkpoint::open(&self.res.storage.state, start.id)?, Vec::new());
+        for (size, root) in checkpoint.sizes(&large, |hash| self.shared.contains(&hash))?.into_iter().zip(large) {
+            match self.room.and_then(|room| room.checked_sub(size)) {
+                Some(left) => self.room = Some(left),
+                None if sweep.dry_run => sweep.count("kept directories", size),
+                None => too_large.push(root),
             }
         }
+        if sweep.dry_run {
+            return Ok(());
+        }
+        let mut sheddable = Sheddable { hide: self.hide.into(), ..before.clone() };
+        let steps = [(Some(&outdated), "an outdated copy of the workspace's"), (Some(&too_large), "to make room"), (None, "hidden")];
+        for (roots, reason) in steps {
+            let less = match roots {
+                Some(roots) if !roots.is_empty() => checkpoint.without(|it, _| roots.iter().any(|root| root == it))?,
+                None if before.hide != self.hide => checkpoint.without_hidden(self.hide)?,
+                _ => None,
+            };
+            let Some(less) = less else { continue };
+            let paths = less.shed().iter().filter(|it| !checkpoint.shed().contains(it));
+            sheddable.gone.extend(paths.map(|it| LeftOut { path: it.clone(), reason: reason.into() }));
+            checkpoint = less;
+        }
+        for roots in [&mut sheddable.large, &mut sheddable.untouched] {
+            roots.retain(|it| !outdated.contains(it) && !too_large.contains(it));
+        }
+        if checkpoint.id != start.id || sheddable != *before {
+            let event = TaskEvent::Shed { from: start.id, to: checkpoint.id, sheddable };
+            self.res.ledger.append(&task.key, Survive::PowerCut, event)?;
+        }
+        Ok(())
     }
-    if sweep.dry_run {
-        return Ok(());
-    }
-    let mut take_over = |checkpoint: &mut Checkpoint, less: Option<Checkpoint>, reason: &str| {
-        let Some(less) = less else { return };
-        let paths = less.shed().iter().filter(|it| !checkpoint.shed().contains(it));
-        sheddable.gone.extend(paths.map(|it| LeftOut { path: it.clone(), reason: reason.into() }));
-        *checkpoint = less;
-    };
-    if !too_large.is_empty() {
-        let less = checkpoint.without(|tree_path, _| too_large.contains(tree_path))?;
-        take_over(&mut checkpoint, less, "to make room");
-    }
-    if before.hide != hide {
-        let less = checkpoint.without_hidden(hide)?;
-        take_over(&mut checkpoint, less, "hidden");
-    }
-    sheddable.hide = hide.into();
-    if checkpoint.id != from || sheddable != *before {
-        let event = TaskEvent::Shed { from, to: checkpoint.id, sheddable };
-        res.ledger.append(&task.key, Survive::PowerCut, event)?;
-    }
-    Ok(())
-}
 
-/// Adds the outermost paths that are no source and that could be large.
-fn pinned_ignored(snapshot: &Snapshot, dir: u32, prefix: &[u8], paths: &mut BTreeSet<BString>) {
-    for (index, entry) in snapshot.children(dir).map(|it| (it, snapshot.entry(it))) {
-        let tree_path = || path::join(prefix, snapshot.name(entry));
-        match (entry.is_source(), entry.stat.is_dir()) {
-            (true, true) => pinned_ignored(snapshot, index, &tree_path(), paths),
-            (false, is_dir)
-                if (is_dir || entry.stat.size >= LARGE) && snapshot.name(entry) != b".git" =>
-            {
-                paths.insert(tree_path());
-            }
-            _ => {}
+    /// Whether the workspace no longer has a quarter of what a snapshot has at a path. Otherwise
+    /// each build by the user would stay in the store for as long as some task that saw it.
+    fn is_outdated(&mut self, id: Hash, root: &BString) -> Result<bool> {
+        if let Some(known) = self.outdated.get(&(id, root.clone())) {
+            return Ok(*known);
         }
+        let snapshot = self.res.storage.snapshot(id)?;
+        let (mut pending, mut all, mut lost) = (Vec::from_iter(snapshot.find(root)), 0, 0);
+        while let Some(index) = pending.pop() {
+            pending.extend(snapshot.children(index));
+            let blob = snapshot.entry(index).blob;
+            all += blob.size;
+            lost += if self.shared.contains(&blob.hash) { 0 } else { blob.size };
+        }
+        Ok(*self.outdated.entry((id, root.clone())).or_insert(lost >= OUTDATED.max(all / 4)))
     }
 }

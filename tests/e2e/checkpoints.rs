@@ -271,6 +271,19 @@ fn large_ignored_directories_go_first_and_oldest_first() {
 }
 
 #[test]
+fn the_users_own_builds_stay_with_a_finished_task_only_while_they_are_current() {
+    let project = project();
+    let build = |name: &str| project.sh(&format!("mkdir -p out; yes {name} | head -c 2M >out/a"));
+    build("first-build");
+    project.sh("iop-agent run -t 'echo 1 >g' -t 'echo mine >out/note'; iop-agent task new x; iop-agent gc");
+    assert_eq!(says(&project, "t1", "head -1 out/a"), "first-build\n");
+    build("second-build");
+    project.sh("iop-agent task discard x; iop-agent task new y; iop-agent gc");
+    iop(&project, "task show t1").exits(0).says("out (an outdated copy");
+    assert_eq!(says(&project, "t2", "cat out/note"), "mine\n");
+}
+
+#[test]
 fn gc_erases_hidden_content_and_keeps_the_rest() {
     for isolation in ["overlay", "clone"] {
         let project = project();

@@ -91,6 +91,7 @@ impl View {
             known.extend(pinned.start.clone());
             let is_free = |number: &u32| !theirs.contains(&format!(" {BEFORE_SYNC}/{number}"));
             let place = format!("{BEFORE_SYNC}/{}", (1..).find(is_free).expect("it has no end"));
+            let synthetic = pinned.start.as_ref().filter(|_| pinned.start != pinned.head.commit);
             let head = repository.head()?;
             let mut kept = Vec::from_iter(
                 head.commit.filter(|id| !known.contains(id)).map(|id| (id, place.clone())),
@@ -102,7 +103,8 @@ impl View {
                     None if name.starts_with(BEFORE_SYNC) => kept.push((id.into(), name.into())),
                     Some(short) if !known.contains(id) && head.branch.as_deref() != Some(short) => {
                         // Where a synthetic commit is below it, `git push --all` must not find it.
-                        let moves = ours.contains(name) || pinned.start != pinned.head.commit;
+                        let moves = ours.contains(name) || synthetic.is_some_and(|start| {
+ run_in_view(old, &["merge-base", "--is-ancestor", start, id], b"").is_ok() });
                         kept.push((
                             id.into(),
                             if moves { format!("{place}-{short}") } else { name.into() },

@@ -63,6 +63,11 @@ impl Checkpoint {
         self.without(|tree_path, is_dir| hidden.ignores(tree_path, is_dir))
     }
 
+    /// Every tree path that may differ from its snapshot, sorted.
+    pub fn touched(&self) -> Result<Vec<BString>> {
+        Ok(LayerTree::of(self)?.touched(|_| true).into_keys().collect())
+    }
+
     /// The bytes of the files at or below each tree path, but for those that `is_shared` says the
     /// store keeps anyway. It is asked about pinned content, by its hash.
     pub fn sizes(&self, paths: &[BString], is_shared: impl Fn(Hash) -> bool) -> Result<Vec<u64>> {

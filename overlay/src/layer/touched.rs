@@ -82,7 +82,7 @@ impl LayerTree {
     /// A superset, which costs what the layer holds. A pinned node gives its pinned paths. Whatever
     /// is now elsewhere is reached through the changed name that leads to it.
     /// `enters` says which new or moved directories to list.
-    fn touched(&self, enters: impl Fn(InodeId) -> bool) -> TouchedPaths {
+    pub(super) fn touched(&self, enters: impl Fn(InodeId) -> bool) -> TouchedPaths {
         let mut paths = TouchedPaths::new();
         for id in self.changed(self.pinned) {
             let Some(dir) = self.dir(id) else {
