@@ -25,7 +25,12 @@ pub const LARGE: u64 = 16 << 20;
 const OUTDATED: u64 = 1 << 20;
 
 /// How the ledger knows a checkpoint that was just made of a task's view.
-pub fn describe(task: &Task, view: &View, name: String, sealed: &Checkpoint) -> Result<TaskCheckpoint> {
+pub fn describe(
+    task: &Task,
+    view: &View,
+    name: String,
+    sealed: &Checkpoint,
+) -> Result<TaskCheckpoint> {
     Ok(TaskCheckpoint {
         name,
         id: sealed.id,
@@ -41,15 +46,25 @@ pub fn describe(task: &Task, view: &View, name: String, sealed: &Checkpoint) -> 
 
 /// Seals a finished task's view, and records that as the task's only checkpoint. `ignored` and
 /// `source` are what the view holds.
-pub fn keep(res: &Resources, task: &Task, view: &View, ignored: &[LeftOut], source: &[Operation]) -> Result<()> {
+pub fn keep(
+    res: &Resources,
+    task: &Task,
+    view: &View,
+    ignored: &[LeftOut],
+    source: &[Operation],
+) -> Result<()> {
     let snapshot = res.storage.snapshot(view.record.snapshot)?;
     let pinned = pinned_ignored(&snapshot);
-    let mut paths = BTreeSet::from_iter(ignored.iter().map(|it| it.path.clone()).chain(pinned.clone()));
+    let mut paths =
+        BTreeSet::from_iter(ignored.iter().map(|it| it.path.clone()).chain(pinned.clone()));
     for operation in source {
         let tree_path = snapshot.scope().tree_path(&operation.at)?;
-        path::ancestors(&tree_path).chain([&tree_path[..]]).for_each(|it| _ = paths.remove(BStr::new(it)));
+        path::ancestors(&tree_path)
+            .chain([&tree_path[..]])
+            .for_each(|it| _ = paths.remove(BStr::new(it)));
     }
-    let is_outermost = |it: &&BString| path::ancestors(it).all(|dir| !paths.contains(BStr::new(dir)));
+    let is_outermost =
+        |it: &&BString| path::ancestors(it).all(|dir| !paths.contains(BStr::new(dir)));
     let paths = Vec::from_iter(paths.iter().filter(is_outermost).cloned());
 
     let is_costly = |it: &&BString| {
@@ -64,7 +79,9 @@ pub fn keep(res: &Resources, task: &Task, view: &View, ignored: &[LeftOut], sour
     }
     let mut sheddable = Sheddable::default();
     sheddable.gone.extend(task.kept.iter().flat_map(|it| it.gone.clone()));
-    sheddable.gone.extend(costly.into_iter().map(|path| LeftOut { path, reason: "too large to copy".into() }));
+    sheddable.gone.extend(
+        costly.into_iter().map(|path| LeftOut { path, reason: "too large to copy".into() }),
+    );
     let (touched, mut written) = (sealed.touched()?, 0);
     let sizes = sealed.sizes(&paths, |_| false)?.into_iter().zip(sealed.sizes(&paths, |_| true)?);
     for (root, (size, own)) in paths.iter().zip(sizes).filter(|it| it.1.0 >= OUTDATED) {
@@ -92,13 +109,21 @@ fn pinned_ignored(snapshot: &Snapshot) -> Vec<BString> {
             let counts = entry.stat.is_dir() || entry.stat.size >= OUTDATED;
             match entry.is_source() {
                 true if entry.stat.is_dir() => pending.push(index),
-                false if counts && snapshot.name(entry) != b".git" => found.push(snapshot.tree_path(index)),
+                false if counts && snapshot.name(entry) != b".git" => {
+                    found.push(snapshot.tree_path(index))
+                }
                 _ => {}
             }
         }
     }
     // A repository with no source is no ignored directory.
-    let holds = |dir: &BString| snapshot.about.repositories.iter().any(|it| !it.ignored && path::below(dir, &it.root).is_some());
+    let holds = |dir: &BString| {
+        snapshot
+            .about
+            .repositories
+            .iter()
+            .any(|it| !it.ignored && path::below(dir, &it.root).is_some())
+    };
     found.retain(|it| !holds(it));
     found
 }
@@ -138,11 +163,13 @@ pub fn trim(res: &Resources, limits: &KeepLimits, sweep: &mut Sweep) -> Result<H
     let mut tasks = res.ledger.read(|rows| rows.with_checkpoints())?;
     tasks.retain(|it| it.is_finished());
     tasks.sort_by_key(|it| std::cmp::Reverse((it.since, it.number)));
-    let may_shed = tasks.iter().flat_map(|it| &it.kept).any(|it| it.large.len() + it.untouched.len() > 0);
+    let may_shed =
+        tasks.iter().flat_map(|it| &it.kept).any(|it| it.large.len() + it.untouched.len() > 0);
     let latest = Snapshot::latest(&res.storage.state).filter(|_| may_shed);
     let latest = latest.map(|id| res.storage.snapshot(id)).transpose()?;
     let shared = latest.iter().flat_map(|it| it.entries()).map(|it| it.blob.hash).collect();
-    let mut trimming = Trimming { res, hide: limits.hide, room: limits.large, shared, outdated: HashMap::new() };
+    let mut trimming =
+        Trimming { res, hide: limits.hide, room: limits.large, shared, outdated: HashMap::new() };
     let mut too_old = HashSet::new();
     for task in tasks {
         if res.storage.is_claimed(&task.key) || views::find(&res.storage, &task.key)?.is_some() {
@@ -150,7 +177,8 @@ pub fn trim(res: &Resources, limits: &KeepLimits, sweep: &mut Sweep) -> Result<H
         }
         let trimmed = if now().saturating_sub(task.since) >= limits.kept_for.as_secs() {
             too_old.insert(task.number);
-            let drop_all = || res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::CheckpointsDropped);
+            let drop_all =
+                || res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::CheckpointsDropped);
             (!sweep.dry_run).then(drop_all).transpose().map(drop)
         } else {
             trimming.shed(&task, sweep)
@@ -167,7 +195,9 @@ pub fn trim(res: &Resources, limits: &KeepLimits, sweep: &mut Sweep) -> Result<H
 
 impl Trimming<'_> {
     fn shed(&mut self, task: &Task, sweep: &mut Sweep) -> Result<()> {
-        let (Some(start), Some(before)) = (task.starting_checkpoint(), &task.kept) else { return Ok(()) };
+        let (Some(start), Some(before)) = (task.starting_checkpoint(), &task.kept) else {
+            return Ok(());
+        };
         let mut outdated = Vec::new();
         for root in &before.untouched {
             outdated.extend(self.is_outdated(start.pin.snapshot, root)?.then(|| root.clone()));
@@ -177,8 +207,11 @@ impl Trimming<'_> {
         if large.is_empty() && outdated.is_empty() && before.hide == self.hide {
             return Ok(());
         }
-        let (mut checkpoint, mut too_large) = (Checkpoint::open(&self.res.storage.state, start.id)?, Vec::new());
-        for (size, root) in checkpoint.sizes(&large, |hash| self.shared.contains(&hash))?.into_iter().zip(large) {
+        let (mut checkpoint, mut too_large) =
+            (Checkpoint::open(&self.res.storage.state, start.id)?, Vec::new());
+        for (size, root) in
+            checkpoint.sizes(&large, |hash| self.shared.contains(&hash))?.into_iter().zip(large)
+        {
             match self.room.and_then(|room| room.checked_sub(size)) {
                 Some(left) => self.room = Some(left),
                 None if sweep.dry_run => sweep.count("kept directories", size),
@@ -189,16 +222,24 @@ impl Trimming<'_> {
             return Ok(());
         }
         let mut sheddable = Sheddable { hide: self.hide.into(), ..before.clone() };
-        let steps = [(Some(&outdated), "an outdated copy of the workspace's"), (Some(&too_large), "to make room"), (None, "hidden")];
+        let steps = [
+            (Some(&outdated), "an outdated copy of the workspace's"),
+            (Some(&too_large), "to make room"),
+            (None, "hidden"),
+        ];
         for (roots, reason) in steps {
             let less = match roots {
-                Some(roots) if !roots.is_empty() => checkpoint.without(|it, _| roots.iter().any(|root| root == it))?,
+                Some(roots) if !roots.is_empty() => {
+                    checkpoint.without(|it, _| roots.iter().any(|root| root == it))?
+                }
                 None if before.hide != self.hide => checkpoint.without_hidden(self.hide)?,
                 _ => None,
             };
             let Some(less) = less else { continue };
             let paths = less.shed().iter().filter(|it| !checkpoint.shed().contains(it));
-            sheddable.gone.extend(paths.map(|it| LeftOut { path: it.clone(), reason: reason.into() }));
+            sheddable
+                .gone
+                .extend(paths.map(|it| LeftOut { path: it.clone(), reason: reason.into() }));
             checkpoint = less;
         }
         for roots in [&mut sheddable.large, &mut sheddable.untouched] {

@@ -275,7 +275,9 @@ fn the_users_own_builds_stay_with_a_finished_task_only_while_they_are_current() 
     let project = project();
     let build = |name: &str| project.sh(&format!("mkdir -p out; yes {name} | head -c 2M >out/a"));
     build("first-build");
-    project.sh("iop-agent run -t 'echo 1 >g' -t 'echo mine >out/note'; iop-agent task new x; iop-agent gc");
+    project.sh(
+        "iop-agent run -t 'echo 1 >g' -t 'echo mine >out/note'; iop-agent task new x; iop-agent gc",
+    );
     assert_eq!(says(&project, "t1", "head -1 out/a"), "first-build\n");
     build("second-build");
     project.sh("iop-agent task discard x; iop-agent task new y; iop-agent gc");

@@ -55,7 +55,7 @@ fn ignored_files_do_not_land_but_are_named_and_kept() {
         }
         assert!(project.has("forced.log") && !project.has("build/new"));
         assert_eq!(
-            project.sh("stat -c %a secret; cat $ROOT/state/*/tasks/t1/ignored/notes.log"),
+            project.sh("stat -c %a secret; iop-agent task exec t1 -- cat notes.log"),
             "600\nnotes\n"
         );
     }
@@ -75,7 +75,7 @@ fn work_committed_in_a_view_lands_and_its_commits_are_kept() {
             project.sh("git status --porcelain; git log --format=%s"),
             " D a\n?? b\nstart\n"
         );
-        project.iop(&["task", "show", "t1"]).says(".bundle");
+        assert_eq!(project.exec("t1", "git log -1 --format=%s").exits(0).stdout, "moved\n");
     }
 }
 

@@ -386,24 +386,6 @@ fn taking_dirty_paths_back_to_the_real_head_is_noticed() {
     assert_eq!(reverted("git reset -q --hard HEAD^"), all);
 }
 
-#[test]
-fn commits_and_stashes_are_kept_in_a_bundle_that_the_workspace_can_fetch() {
-    let project = sample();
-    project.sh(DIRTY);
-    let path = project.task("t");
-    let save = |script| {
-        project.sh_in(&path, script);
-        let (view, snapshot, frozen) = frozen(&path);
-        freeze::save_commits(&view, &snapshot, &frozen, &project.root.join("kept")).unwrap()
-    };
-    assert_eq!(save("echo t >>a; git status; git switch -qc side"), [] as [PathBuf; 0]);
-    let bundles =
-        save("git stash -qm one; echo t >>a; git stash -qm two; echo t >>a; git commit -qam three");
-    let fetch = format!("git fetch -q {} 'refs/*:refs/kept/*'", bundles[0].display());
-    let kept = project.sh(&format!("{fetch}; git for-each-ref --format='%(subject)' refs/kept"));
-    assert_eq!(kept, "Uncommitted work in the workspace\nthree\nOn side: two\nOn side: one\n");
-}
-
 /// A shell command that changes files at random, among few enough names for them to meet.
 pub fn random_edit(rng: &mut fastrand::Rng) -> String {
     let mut path = |depth: usize| {

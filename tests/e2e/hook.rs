@@ -72,15 +72,15 @@ fn remove_keeps_unlanded_work_and_a_view_in_use() {
 }
 
 #[test]
-fn remove_keeps_strays_and_commits_as_evidence() {
+fn remove_leaves_a_view_with_ignored_work_and_keeps_the_commits_of_one_that_goes() {
     let project = Project::new(&[(".gitignore", "*.log\n")]);
     let view = create(&project, "fix", &project.workspace);
     project.sh_in(&view, "echo found > notes.log; git commit -q --allow-empty -m idea");
     hook(&project, "worktree-remove", json!({"worktree_path": view}), &view).exits(0);
-    assert!(!view.exists());
-    assert_eq!(project.sh("cat $ROOT/state/*/tasks/fix/ignored/notes.log"), "found\n");
-    project.sh("git fetch -q $ROOT/state/*/tasks/fix/commits.bundle HEAD");
-    assert_eq!(project.sh("git log -1 --format=%s FETCH_HEAD"), "idea\n");
+    project.sh_in(&view, "grep found notes.log; rm notes.log");
+    hook(&project, "worktree-remove", json!({"worktree_path": view}), &view).exits(0);
+    crate::project::eventually("the view goes", || project.status("fix")["view"].is_null());
+    assert_eq!(project.exec("fix", "git log -1 --format=%s").exits(0).stdout, "idea\n");
 }
 
 #[test]

@@ -154,6 +154,7 @@ fn discarding_keeps_commits_that_the_view_is_not_on() {
     let script =
         "git switch -qc side; echo work > f; git add f; git commit -qm side; git switch -q -";
     project.sh_in(&project.task("a"), script);
-    project.iop(&["task", "discard", "a"]).exits(0);
-    assert!(project.sh("ls -R $ROOT/state/*/tasks/a").contains(".bundle"));
+    project.iop(&["task", "discard", "a"]).exits(1).says("branch side");
+    project.iop(&["task", "discard", "a", "--yes"]).exits(0);
+    assert_eq!(project.exec("a", "git show side:f").exits(0).stdout, "work\n");
 }

@@ -16,7 +16,7 @@ use crate::task::{Blocker, BlockerKind, Revision, Task, TaskEvent};
 use crate::views::pin_of;
 
 /// How many left-out paths a revision lists.
-const LISTED: usize = 200;
+pub const LISTED: usize = 200;
 
 pub fn freeze(res: &Resources, task: &Task, view: &View) -> Result<Task> {
     let (storage, server) = (&res.storage, view.server());

@@ -8,6 +8,7 @@ use iop_overlay::{Error, Fault, Operation, Result, View, disk, path};
 
 use super::changes::ViewChanges;
 use super::checkpoints::last_role_ended;
+use super::gate::LISTED;
 use crate::collect::{self, Thoroughness, is_older};
 use crate::kept;
 use crate::ledger::Survive;
@@ -66,7 +67,9 @@ fn end_landed_view(res: &Resources, key: &TaskKey) -> Result<()> {
         teardown::run(res, &task, &view);
     }
     let in_use = owned.is_none() || view.unmount().is_err();
-    let mut frozen_at = task.revision().and_then(|revision| revision.generation);
+    // A revision's list of what it left out may be cut short.
+    let mut frozen_at =
+        task.revision().filter(|it| it.left_out.len() < LISTED).and_then(|it| it.generation);
     let mut frozen = None;
     if frozen_at.is_none() || view.layer().generation() != frozen_at {
         view.ready()?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bstr::BString;
 use iop_overlay::layer::CheckpointId;
 use iop_overlay::scope::Access;
 use iop_overlay::snapshot::LeftOut;
@@ -181,11 +182,12 @@ pub struct TaskCheckpoint {
 
 /// What of a finished task's checkpoint may go before the rest.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Sheddable {
-    /// What the task wrote and did not land.
-    pub ignored: Vec<LeftOut>,
-    /// Ignored directories that stay, because the task's source is in them.
-    pub spared: Vec<String>,
+    /// The large ignored tree paths.
+    pub large: Vec<BString>,
+    /// The workspace's sizeable ignored paths that the task did not write in.
+    pub untouched: Vec<BString>,
     /// The `hide` patterns that it is known to hold nothing of.
     pub hide: Vec<String>,
     /// What has gone, and why.

@@ -103,8 +103,11 @@ impl View {
                     None if name.starts_with(BEFORE_SYNC) => kept.push((id.into(), name.into())),
                     Some(short) if !known.contains(id) && head.branch.as_deref() != Some(short) => {
                         // Where a synthetic commit is below it, `git push --all` must not find it.
-                        let moves = ours.contains(name) || synthetic.is_some_and(|start| {
- run_in_view(old, &["merge-base", "--is-ancestor", start, id], b"").is_ok() });
+                        let moves = ours.contains(name)
+                            || synthetic.is_some_and(|start| {
+                                run_in_view(old, &["merge-base", "--is-ancestor", start, id], b"")
+                                    .is_ok()
+                            });
                         kept.push((
                             id.into(),
                             if moves { format!("{place}-{short}") } else { name.into() },

@@ -1,7 +1,6 @@
 //! Freezing: from what a view holds to a change set. It reads the view as a directory, so it is
 //! the same for every backing, and looks only at paths that were touched.
 
-mod bundles;
 mod carry;
 mod findings;
 mod frozen;
@@ -14,7 +13,6 @@ mod submodules;
 mod touched;
 mod user_edits;
 
-pub use bundles::save_commits;
 pub use findings::findings;
 pub use frozen::Frozen;
 pub use inspection::{Finding, FindingKind, Inspection};

@@ -61,11 +61,14 @@ impl Discard {
             "would lose",
             output::list(loss.operations.iter().map(|it| format!("{:7} {}", it.verb(), it.at))),
         );
-        field("and", output::list(&loss.other));
+        field("other work", output::list(&loss.other));
         field("dependents", loss.dependents.join(", "));
         field(
             "reversibility",
-            format!("{reversibility}; `iop-agent task diff {} > FILE` saves it first", id),
+            format!(
+                "{reversibility}, but `iop-agent task fork {} NEW` opens a copy until gc frees it",
+                id
+            ),
         );
         field("verdict", verdict);
     }
