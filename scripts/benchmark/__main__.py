@@ -7,7 +7,7 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from . import chart, commands, linux, scale
+from . import chart, checkpoints, commands, linux, scale
 from .measure import ROOT, Table, sh
 from .tools import TOOLS, Tool
 
@@ -20,6 +20,7 @@ def main() -> None:
         "rows": lambda table: linux.rows(table, tools),
         "fresh": lambda table: linux.fresh(table, tools),
         "commands": lambda table: commands.commands(table, workspaces),
+        "checkpoints": checkpoints.checkpoints,
         "queue": scale.queue,
         "large": scale.large,
         "scale": scale.scale,
