@@ -4,6 +4,7 @@
 mod commands;
 mod locate;
 mod mcp;
+mod notify;
 mod output;
 mod page;
 mod pilot;

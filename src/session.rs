@@ -9,6 +9,7 @@ use iop_overlay::{Context, Error, Fault, Result, Scope, pin};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::locate::{self, Located};
+use crate::notify::Notifier;
 use crate::output::progress::{Reporter, Show};
 use crate::output::{self, rows};
 use crate::plan::{self, Settings};
@@ -91,7 +92,13 @@ impl Global {
         };
         let reporter = Arc::new(Reporter::new(state.tasks()));
         let listener = reporter.clone();
-        let observer = Observer::new(move |update| listen(&listener, update));
+        let listen = Arc::new(move |update: Update| listen(&listener, update));
+        let complain = listen.clone();
+        let notifier = Notifier::new(&root, move |text| complain(Update::Notice(text)));
+        let observer = Observer::new(move |update| match update {
+            Update::Alert(alert) => notifier.send(&alert),
+            update => listen(update),
+        });
         // Tasks keep their last rules, so a broken settings file stops only what would add some.
         let settings = match plan::settings(&root) {
             Err(error) if intent == Intent::Start => return Err(error),

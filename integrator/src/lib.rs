@@ -3,6 +3,7 @@
 //! [`api::Api`] is the only way in. The other public modules hold the data that it takes and gives.
 #![forbid(unsafe_code)]
 
+mod alert;
 pub mod api;
 mod branch;
 mod collect;

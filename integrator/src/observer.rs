@@ -7,6 +7,7 @@ use std::time::Duration;
 use iop_overlay::{Snapshot, pin};
 use parking_lot::Mutex;
 
+use crate::alert::Alert;
 use crate::task::Task;
 
 pub enum Update<'a> {
@@ -15,6 +16,7 @@ pub enum Update<'a> {
     Pinned(Option<&'a Snapshot>, Duration),
     /// An event of this task was stored.
     Changed(&'a Task),
+    Alert(Alert<'a>),
     /// Something that the user should know, and that stops nothing.
     Notice(&'a str),
 }

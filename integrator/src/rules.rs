@@ -194,6 +194,10 @@ fn restore_gates(spec: &mut Spec, before: &Spec, after: &Spec) {
     if spec.regenerate == after.regenerate {
         spec.regenerate = before.regenerate.clone();
     }
+    // It runs outside the guard, so a task must not be able to set it.
+    if spec.notify == after.notify {
+        spec.notify = before.notify.clone();
+    }
     if spec.guard == after.guard {
         spec.guard = before.guard;
     }

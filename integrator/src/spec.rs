@@ -28,6 +28,8 @@ pub struct Spec {
     pub setup: Option<String>,
     /// Runs in each view and candidate before it goes.
     pub teardown: Option<String>,
+    /// Runs, unguarded, when it comes to need the user and when its run ends.
+    pub notify: Option<String>,
     pub selfcheck: Option<String>,
     pub review: Option<Review>,
     /// Runs in the synced view after a conflict or a failed verify.

@@ -76,7 +76,7 @@ impl Reporter {
             Update::Pinning(progress) if !self.bars.is_hidden() => {
                 shown.pinning = Some(self.pin_bar(progress.clone()));
             }
-            Update::Pinning(_) => {}
+            Update::Pinning(_) | Update::Alert(_) => {}
             Update::Pinned(snapshot, took) => {
                 (shown.pinning, shown.pins) = (None, shown.pins + 1);
                 snapshot.inspect(|snapshot| self.pinned(snapshot, took, events, shown.pins == 1));

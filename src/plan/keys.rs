@@ -30,6 +30,7 @@ pub const TASK_DEFAULTS: &[&str] = &[
     "kind",
     "setup",
     "teardown",
+    "notify",
     "selfcheck",
     "review",
     "verify",

@@ -60,6 +60,7 @@ impl<'a> TaskKeys<'a> {
             "kind" => spec.kind = entry.optional(TomlEntry::text)?,
             "setup" => spec.setup = command()?,
             "teardown" => spec.teardown = command()?,
+            "notify" => spec.notify = command()?,
             "selfcheck" => spec.selfcheck = command()?,
             "review" => spec.review = command()?.map(review),
             "verify" => {

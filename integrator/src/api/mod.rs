@@ -3,6 +3,7 @@
 //!
 //! A task is given by name: `ID`, or `RUN/ID`. An error's [`iop_overlay::Fault`] says what sort it is.
 
+mod alerts;
 mod by_hand;
 mod checkpoints;
 mod choices;
@@ -24,6 +25,7 @@ pub use runs::{ImportRequest, RunApi, RunOptions, RunReport};
 pub use tasks::TaskApi;
 pub use watch::ChangeWatch;
 
+pub use crate::alert::Alert;
 pub use crate::branch::{BranchCommit, NewBranch};
 pub use crate::collect::KEPT_FOR;
 pub use crate::flow::retire::Loss;

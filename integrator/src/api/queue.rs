@@ -62,6 +62,7 @@ impl QueueApi<'_> {
         if unmount {
             ended = ended.and(driver::leave_views(res, &involved, true));
         }
+        super::alerts::runs_ended(res, &asked, &ended, true);
         Ok(Drained { asked, involved, ended })
     }
 

@@ -100,7 +100,9 @@ impl RunApi<'_> {
                 .notice(format!("shard {shard} wrote {count} change set{plural} into {dir}"));
             Ok(())
         });
-        Ok(RunReport { goal, asked: keys, involved, ended: ran.and(left).and(exported) })
+        let ended = ran.and(left).and(exported);
+        super::alerts::runs_ended(res, &involved, &ended, false);
+        Ok(RunReport { goal, asked: keys, involved, ended })
     }
 
     fn enter(&self, request: &RunRequest, shard: Option<Shard>) -> Result<EnteredRun> {

@@ -11,6 +11,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::migrate;
 use super::rows::{Rows, cannot_write};
+use crate::alert::Alert;
 use crate::observer::{Observer, Update};
 use crate::task::{Task, TaskEvent, TaskKey};
 
@@ -109,9 +110,11 @@ impl Ledger {
         let transaction = transaction.map_err(cannot_write)?;
         let rows = Rows::new(&transaction);
         let (result, changed) = (write(&rows)?, rows.changed.into_inner());
+        let calling = rows.calling.into_inner();
         transaction.commit().map_err(cannot_write)?;
         drop(connection);
         changed.iter().for_each(|task| self.observer.tell(Update::Changed(task)));
+        calling.iter().for_each(|task| self.observer.tell(Update::Alert(Alert::NeedsUser(task))));
         Ok(result)
     }
 

@@ -13,6 +13,8 @@ pub struct Rows<'a> {
     pub(super) connection: &'a Connection,
     /// Each task as its latest event left it, to announce once the transaction is committed.
     pub(super) changed: RefCell<Vec<Task>>,
+    /// Those of them that have come to need the user.
+    pub(super) calling: RefCell<Vec<Task>>,
 }
 
 pub(super) fn cannot_write(error: rusqlite::Error) -> Error {
@@ -22,7 +24,7 @@ pub(super) fn cannot_write(error: rusqlite::Error) -> Error {
 
 impl<'a> Rows<'a> {
     pub(super) fn new(connection: &'a Connection) -> Self {
-        Self { connection, changed: RefCell::default() }
+        Self { connection, changed: RefCell::default(), calling: RefCell::default() }
     }
 
     pub(super) fn execute(&self, sql: &str, parameters: impl Params) -> Result<usize> {

@@ -214,7 +214,11 @@ impl Rows<'_> {
 
     fn append_alone(&self, task: &Task, event: TaskEvent) -> Result<Task> {
         let moment = self.moment()?;
-        self.store(task.apply(&event, moment)?, TimelineEntry { version: 0, moment, event })
+        let after = task.apply(&event, moment)?;
+        if crate::alert::calls_user(task, &event, &after) {
+            self.calling.borrow_mut().push(after.clone());
+        }
+        self.store(after, TimelineEntry { version: 0, moment, event })
     }
 
     fn follow_up(&self, mut task: Task) -> Result<Task> {
