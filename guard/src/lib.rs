@@ -33,12 +33,12 @@ mod translate;
 
 pub use choose::{GuardChoice, choose, choose_with};
 pub use codex::needs_codex_sandbox;
-pub use containers::remote_engine;
+pub use containers::{remote_engine, stop_fixed_port_containers};
 pub use daemons::DAEMON_ADDRESSES;
 pub use environment::remove_build_outputs;
 pub use filesystem::try_filesystem;
 pub use half_written::half_written;
-pub use listeners::{FixedPort, fixed_ports};
+pub use listeners::{FixedPort, container_ports, fixed_ports};
 pub use ports::{claim_ports, claimed_ports};
 pub use processes::ancestors_inside;
 pub use python::{active_environment_on, has_outside_environment};

@@ -1,15 +1,11 @@
 //! The fixed TCP ports on which tasks listen.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::containers::PublishedPort;
 use crate::processes::ProcessTree;
-use crate::sandbox::{PORTS, Sandbox};
-
-/// In the scratch directory: a line for each port that one of the task's containers publishes.
-const PUBLISHED: &str = "published-ports";
 
 /// Defaults that lie among the ports which the kernel hands out: MySQL X, gRPC, Supabase.
 const WELL_KNOWN: [u16; 5] = [33060, 50051, 50052, 54321, 54322];
@@ -17,14 +13,14 @@ const WELL_KNOWN: [u16; 5] = [33060, 50051, 50052, 54321, 54322];
 /// A port outside a task's range on which something of that task's listens.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FixedPort {
-    /// The task's [`Sandbox::scratch`].
+    /// The task's scratch directory.
     pub scratch: PathBuf,
     pub port: u16,
     /// The name of the process, or "a container".
     pub program: String,
 }
 
-/// The fixed ports of the commands now running with this [`Sandbox::state`]. A port that the kernel
+/// The fixed ports of the commands now running with this state directory. A port that the kernel
 /// may have chosen is not fixed: no other command would look for a server there.
 pub fn fixed_ports(state: &Path) -> BTreeSet<FixedPort> {
     let mut tree = ProcessTree::read();
@@ -41,11 +37,9 @@ pub fn fixed_ports(state: &Path) -> BTreeSet<FixedPort> {
             let held = process.descriptors().filter_map(|(_, socket)| listening.get(&socket));
             ports.extend(held.filter(|&&it| is_fixed(it)).map(|&it| (it, process.name.clone())));
         }
-        let published = fs::read_to_string(sandbox.scratch.join(PUBLISHED)).unwrap_or_default();
-        let published = published.lines().filter_map(|line| line.parse().ok());
-        let published = published.filter(|port| listening.values().any(|it| it == port));
-        ports.extend(published.map(|port| (port, "a container".into())));
-        ports.retain(|(port, _)| !port.checked_sub(sandbox.port).is_some_and(|it| it < PORTS));
+        ports.retain(|(port, _)| !sandbox.has_port(*port));
+        let published = container_ports(&sandbox.scratch);
+        ports.extend(published.into_iter().map(|port| (port, "a container".into())));
         let scratch = || sandbox.scratch.clone();
         found.extend(ports.into_iter().map(|(port, program)| FixedPort {
             scratch: scratch(),
@@ -56,10 +50,15 @@ pub fn fixed_ports(state: &Path) -> BTreeSet<FixedPort> {
     found
 }
 
-pub(crate) fn note_published(sandbox: &Sandbox, port: u16) -> std::io::Result<()> {
-    let mut file =
-        File::options().append(true).create(true).open(sandbox.scratch.join(PUBLISHED))?;
-    file.write_all(format!("{port}\n").as_bytes())
+/// The fixed ports that containers of a view have published and that are in use, whether or not a
+/// command runs in it.
+pub fn container_ports(scratch: &Path) -> Vec<u16> {
+    let mut ports: Vec<_> = PublishedPort::all(scratch).iter().map(|it| it.port).collect();
+    if !ports.is_empty() {
+        let listening = listening();
+        ports.retain(|port| listening.values().any(|it| it == port));
+    }
+    ports
 }
 
 /// The port of each listening socket, by what a descriptor of it links to.

@@ -133,6 +133,10 @@ impl Sandbox {
         self.shows.iter().rev().find_map(|(view, shown)| rebase(path, shown, view))
     }
 
+    pub(crate) fn has_port(&self, port: u16) -> bool {
+        port.checked_sub(self.port).is_some_and(|it| it < PORTS)
+    }
+
     /// Where the command starts, by way of the view's own path.
     pub(crate) fn cwd_in_view(&self) -> PathBuf {
         self.in_view(&self.cwd).unwrap_or_else(|| self.cwd.clone())

@@ -6,7 +6,7 @@ use iop_overlay::{Result, View};
 
 use crate::resources::Resources;
 use crate::role::RoleCommand;
-use crate::task::{BlockerKind, Role, Task, TaskKey};
+use crate::task::{BlockerKind, Role, Stage, Task, TaskKey};
 use crate::views;
 
 /// Without a `timeout`. It runs after Ctrl-C too, so it must end by itself.
@@ -39,4 +39,24 @@ pub fn run(res: &Resources, task: &Task, view: &View) {
         let id = task.id();
         res.observer.notice(format!("{id}: {cause}; see `iop-agent task log {id}`"));
     }
+}
+
+/// Stops the containers on fixed ports that tasks have left running after their work, for verify
+/// could pass on one. True if there was such a container, or is one of a task that still works.
+pub fn free_fixed_ports(res: &Resources) -> bool {
+    let mut found = false;
+    for scratch in std::fs::read_dir(res.storage.state.scratch()).into_iter().flatten().flatten() {
+        let Some(&port) = iop_guard::container_ports(&scratch.path()).first() else { continue };
+        let key = TaskKey::new(scratch.file_name().to_string_lossy());
+        let Ok(task) = res.ledger.task(&key) else { continue };
+        found = true;
+        let is_at_work = task.stage() == Stage::Open || res.storage.is_claimed(&key);
+        let stopped = (!is_at_work).then(|| iop_guard::stop_fixed_port_containers(&scratch.path()));
+        res.observer.notice(match stopped {
+            Some(Ok(())) => format!("stopped the container that {key} left on port {port}, since verify could pass on it"),
+            Some(Err(error)) => format!("verify waits while a container of {key} has port {port}: {error}"),
+            None => format!("verify waits while a container of {key} has port {port}"),
+        });
+    }
+    found
 }

@@ -37,6 +37,9 @@ fn answer(mut client: UnixStream, root: &Path) -> std::io::Result<()> {
         let count = std::io::copy(&mut input, &mut client)?;
         return write!(client, "{count} bytes");
     }
+    if let Some(line) = head.first().filter(|it| it.contains("/stop")) {
+        fs::File::create_new(root.join("stopped"))?.write_all(line.as_bytes())?;
+    }
     let mut status = 200;
     if let Some(path) = head.first().and_then(|it| it.strip_prefix("GET /")) {
         let described = fs::read(root.join(path.split(['/', ' ']).nth(1).unwrap()));
@@ -238,4 +241,21 @@ fn podman_gets_a_service_outside_the_task_when_it_is_first_used() {
         write_program(&bin.join("podman"), "exit 1");
         assert_says(&task.post_as(sh(POST), CREATE, json!({})), "podman system service");
     });
+}
+
+#[test]
+fn a_container_on_a_fixed_port_is_known_after_its_command_and_can_be_stopped() {
+    let task = Docked::new(Guard::Namespace);
+    let (server, scratch) =
+        (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), &task.sandbox.scratch);
+    let port = server.local_addr().unwrap().port();
+    for (id, port) in [("fixed", port), ("ranged", task.sandbox.port), ("any", 0)] {
+        let request =
+            json!({"Id": id, "PortBindings": {"80/tcp": [{"HostPort": port.to_string()}]}});
+        assert_eq!(task.post(CREATE, request.clone()), request);
+    }
+    assert_eq!(iop_guard::container_ports(scratch), [port]);
+    iop_guard::stop_fixed_port_containers(scratch).unwrap();
+    assert_eq!(read(task.host.root.join("stopped")), "POST /containers/fixed/stop?t=2 HTTP/1.1");
+    assert!(iop_guard::container_ports(scratch).is_empty());
 }

@@ -45,6 +45,11 @@ impl ContainerEngine {
         Ok(())
     }
 
+    /// Its socket, if that outlasts the command.
+    pub fn lasting_socket(&self) -> Option<PathBuf> {
+        self.service().is_none().then(|| self.socket.clone())
+    }
+
     pub fn stop(&self) {
         if let Some(PodmanService { wanted, mut ended }) = self.service().take() {
             drop(wanted);

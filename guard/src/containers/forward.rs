@@ -5,25 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use http_body_util::{BodyExt, Either, Full, Limited};
+use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode, client, server};
+use hyper::{Method, Request, Response, StatusCode, server};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
 
 use super::engine::ContainerEngine;
+use super::http::{ProxyBody, read, send};
+use super::published::PublishedPort;
 use super::requests;
 use super::sources::BindSources;
-use crate::listeners;
 use iop_base::{Error, Result};
-
-type ProxyBody = Either<Incoming, Full<Bytes>>;
-
-/// The most that is read of a document that has to be looked at.
-const DOCUMENT_BYTES: usize = 32 << 20;
 
 pub(super) async fn accept(
     listener: UnixListener,
@@ -62,7 +58,8 @@ impl Forwarder {
             Ok(link) => link,
             Err(error) => return Ok(failure(StatusCode::BAD_GATEWAY, &error)),
         };
-        let request = match self.vet(request, link.peer_cred().ok().and_then(|it| it.pid())).await {
+        let (process, mut ports) = (link.peer_cred().ok().and_then(|it| it.pid()), Vec::new());
+        let request = match self.vet(request, process, &mut ports).await {
             Ok(request) => request,
             Err(error) => return Ok(failure(StatusCode::FORBIDDEN, &error)),
         };
@@ -70,6 +67,10 @@ impl Forwarder {
             Ok(response) => response,
             Err(error) => return Ok(failure(StatusCode::BAD_GATEWAY, &error)),
         };
+        if !ports.is_empty() && response.status().is_success() {
+            let noted = self.note_published(response, &ports).await;
+            return Ok(noted.unwrap_or_else(|error| failure(StatusCode::BAD_GATEWAY, &error)));
+        }
         // Attach, exec and BuildKit's sessions go on as raw streams, each way until its own end.
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let engine = hyper::upgrade::on(&mut response);
@@ -87,11 +88,30 @@ impl Forwarder {
         Ok(response.map(Either::Left))
     }
 
-    /// The request as the engine is to get it. `process` is the engine's.
+    async fn note_published(
+        &self,
+        created: Response<Incoming>,
+        ports: &[u16],
+    ) -> Result<Response<ProxyBody>> {
+        let (mut head, body) = created.into_parts();
+        let body = read(body).await?;
+        if let Some(container) = serde_json::from_slice::<Value>(&body)?["Id"].as_str() {
+            for &port in ports {
+                let (container, engine) = (container.into(), self.engine.lasting_socket());
+                PublishedPort { port, container, engine }.record(&self.sources.sandbox.scratch)?;
+            }
+        }
+        head.headers.remove(TRANSFER_ENCODING);
+        Ok(Response::from_parts(head, Either::Right(body.into())))
+    }
+
+    /// The request as the engine is to get it. `process` is the engine's. `ports` gets the fixed
+    /// ones that it publishes.
     async fn vet(
         &self,
         request: Request<Incoming>,
         process: Option<i32>,
+        ports: &mut Vec<u16>,
     ) -> Result<Request<ProxyBody>> {
         let (mut head, body) = request.into_parts();
         let is_prefix = |it: &&str| {
@@ -109,7 +129,7 @@ impl Forwarder {
                 true,
                 ["containers" | "pods" | "services" | "volumes", "create"]
                 | ["services", _, "update"],
-            ) => self.rewrite(read(body).await?, process).await?,
+            ) => self.rewrite(read(body).await?, process, ports).await?,
             (true, ["play", "kube"] | ["kube", "play"]) => match read(body).await? {
                 pods if pods.contains_str("hostPath") => {
                     return Err(untranslatable("a pod's hostPath"));
@@ -132,7 +152,12 @@ impl Forwarder {
         Ok(Request::from_parts(head, Either::Right(document.into())))
     }
 
-    async fn rewrite(&self, document: Bytes, process: Option<i32>) -> Result<Bytes> {
+    async fn rewrite(
+        &self,
+        document: Bytes,
+        process: Option<i32>,
+        ports: &mut Vec<u16>,
+    ) -> Result<Bytes> {
         if document.is_empty() {
             return Ok(document);
         }
@@ -147,9 +172,7 @@ impl Forwarder {
         for name in &mentions.volumes {
             self.check_volume(name).await?;
         }
-        for &port in &mentions.published {
-            listeners::note_published(&self.sources.sandbox, port)?;
-        }
+        ports.extend(mentions.published.iter().filter(|&&it| !self.sources.sandbox.has_port(it)));
         tracing::debug!(sources = ?mentions.sources, "translated");
         Ok(serde_json::to_vec(&document)?.into())
     }
@@ -187,27 +210,12 @@ impl Forwarder {
     }
 }
 
-async fn send(link: UnixStream, request: Request<ProxyBody>) -> Result<Response<Incoming>> {
-    let mut http = client::conn::http1::Builder::new();
-    let (mut sender, connection) = http
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .handshake(TokioIo::new(link))
-        .await?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(sender.send_request(request).await?)
-}
-
 async fn pour(
     from: &mut (impl tokio::io::AsyncRead + Unpin),
     to: &mut (impl tokio::io::AsyncWrite + Unpin),
 ) {
     let _ = tokio::io::copy(from, to).await;
     let _ = tokio::io::AsyncWriteExt::shutdown(to).await;
-}
-
-async fn read(body: Incoming) -> Result<Bytes> {
-    Ok(Limited::new(body, DOCUMENT_BYTES).collect().await.map_err(Error::new)?.to_bytes())
 }
 
 fn untranslatable(what: &str) -> Error {

@@ -6,9 +6,13 @@
 mod endpoints;
 mod engine;
 mod forward;
+mod http;
 mod listen;
+mod published;
 mod requests;
 mod sources;
 
 pub use endpoints::remote_engine;
 pub(crate) use listen::EngineProxy;
+pub(crate) use published::PublishedPort;
+pub use published::stop_fixed_port_containers;
