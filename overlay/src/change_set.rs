@@ -10,7 +10,6 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use iop_base::{Context, Error, Result};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -195,10 +194,6 @@ impl ChangeSet {
     /// Where a content is, if the change set holds it.
     pub fn find(&self, hash: Hash) -> Option<ContentRef> {
         self.contents.get(&hash).cloned()
-    }
-
-    pub fn get(&self, hash: Hash) -> Option<Bytes> {
-        self.find(hash)?.bytes().ok()
     }
 }
 

@@ -179,9 +179,7 @@ impl Read for ContentReader {
 /// Anything that can give content by its hash.
 pub trait Contents {
     /// Says where a content is, without reading it.
-    fn locate(&self, hash: Hash) -> Result<ContentRef> {
-        self.content(hash).map(ContentRef::from)
-    }
+    fn locate(&self, hash: Hash) -> Result<ContentRef>;
 
     /// The whole content in memory. Only for what is known to be small.
     fn content(&self, hash: Hash) -> Result<Bytes> {

@@ -162,7 +162,7 @@ fn mutated_exports_are_refused_or_sound() {
             let mut names = at.path.split(|byte| *byte == b'/');
             assert!(names.all(|name| !matches!(name, b"" | b"." | b".." | b".git")), "{at}");
             for version in old.iter().chain(new) {
-                assert_eq!(Hash::of(&change_set.get(version.hash).unwrap()), version.hash);
+                assert_eq!(change_set.find(version.hash).unwrap().hash().unwrap(), version.hash);
             }
         }
     }
