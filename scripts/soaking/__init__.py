@@ -1,0 +1,1 @@
+"""The soak test. Start it with scripts/soak."""
