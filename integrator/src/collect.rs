@@ -86,7 +86,9 @@ pub fn collect(res: &Resources, how: Thoroughness, sweep: &mut Sweep) -> Result<
     let mut keepers = ledger.read(|rows| rows.with_checkpoints())?;
     keepers.retain(|task| !too_old.contains(&task.number));
     let checkpoints = || keepers.iter().flat_map(|task| &task.checkpoints);
-    let roots: HashSet<_> = checkpoints().map(|it| it.id).collect();
+    let cached_for = if how == Thoroughness::ForRoom { Duration::ZERO } else { kept_for };
+    let cached = crate::cache::checkpoints(res, cached_for, &hide)?;
+    let roots: HashSet<_> = checkpoints().map(|it| it.id).chain(cached).collect();
     let views = View::all(state)?;
     let unfinished = ledger.read(|rows| rows.unfinished())?;
     let mut pins: Vec<Pin> = views.iter().map(views::pin_of).collect();

@@ -6,6 +6,7 @@
 mod alert;
 pub mod api;
 mod branch;
+mod cache;
 mod collect;
 mod flow;
 mod history;

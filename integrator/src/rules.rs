@@ -198,6 +198,9 @@ fn restore_gates(spec: &mut Spec, before: &Spec, after: &Spec) {
     if spec.notify == after.notify {
         spec.notify = before.notify.clone();
     }
+    if spec.verify_mode == after.verify_mode {
+        spec.verify_mode = before.verify_mode;
+    }
     if spec.guard == after.guard {
         spec.guard = before.guard;
     }

@@ -26,6 +26,10 @@ pub struct Spec {
     pub kind: Option<String>,
     /// Runs in each new, synced or candidate view.
     pub setup: Option<String>,
+    /// Globs, relative to the workspace: all the source that `setup` reads. Empty: it always runs.
+    pub setup_inputs: Vec<String>,
+    /// Runs once for each dispatch, after `setup`. Every view starts with what it wrote.
+    pub prepare: Option<String>,
     /// Runs in each view and candidate before it goes.
     pub teardown: Option<String>,
     /// Runs, unguarded, when it comes to need the user and when its run ends.
@@ -36,6 +40,7 @@ pub struct Spec {
     pub resolve: Option<String>,
     /// All must pass on the candidate. A plain `verify` command is one check named `verify`.
     pub checks: Arc<[Check]>,
+    pub verify_mode: VerifyMode,
     pub after: Vec<String>,
     /// The task on whose frozen view it starts.
     pub on: Option<String>,
@@ -68,6 +73,18 @@ pub struct Spec {
 }
 
 impl Spec {
+    pub fn can_skip_setup(&self) -> bool {
+        self.setup.is_some() && !self.setup_inputs.is_empty()
+    }
+
+    /// For a view that is no task's own, and so must leave no branch in the real repository.
+    pub fn for_throwaway_view(&self) -> Self {
+        match self.isolation {
+            Isolation::Worktree => Self { isolation: Isolation::Auto, ..self.clone() },
+            _ => self.clone(),
+        }
+    }
+
     /// Sets the check named `verify`.
     pub fn set_verify(&mut self, command: &str) {
         let mut checks = self.checks.to_vec();
@@ -202,6 +219,19 @@ pub enum Pick {
     Command(String),
 }
 
+/// How the queued tasks are verified.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum VerifyMode {
+    /// One candidate at a time.
+    #[default]
+    Serial,
+    /// Later candidates too, on the guess that earlier ones pass.
+    Parallel,
+    /// All as one candidate, which is halved after a failure.
+    Batch,
+}
+
 /// Which outside changes block a landing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -219,6 +249,7 @@ pub enum Drift {
 #[serde(default)]
 pub struct Overrides {
     pub verify: Option<String>,
+    pub setup: Option<String>,
     pub isolation: Option<Isolation>,
     pub tries: Option<u32>,
     pub unguarded: bool,
@@ -229,6 +260,7 @@ impl Overrides {
     pub fn or(&self, earlier: &Self) -> Self {
         Self {
             verify: self.verify.clone().or_else(|| earlier.verify.clone()),
+            setup: self.setup.clone().or_else(|| earlier.setup.clone()),
             isolation: self.isolation.or(earlier.isolation),
             tries: self.tries.or(earlier.tries),
             unguarded: self.unguarded || earlier.unguarded,
@@ -238,6 +270,10 @@ impl Overrides {
     pub fn lay_over(&self, mut spec: Spec) -> Spec {
         spec.tries = self.tries.unwrap_or(spec.tries);
         spec.unguarded = self.unguarded;
+        if self.setup.is_some() && self.setup != spec.setup {
+            // The inputs were those of another command.
+            (spec.setup, spec.setup_inputs) = (self.setup.clone(), Vec::new());
+        }
         self.verify.iter().for_each(|command| spec.set_verify(command));
         Spec { isolation: self.isolation.unwrap_or(spec.isolation), ..spec }
     }

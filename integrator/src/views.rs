@@ -158,6 +158,7 @@ fn whole(res: &Resources, key: &TaskKey) -> Result<View> {
         Some(view) => remove(&view)?,
         None => {}
     }
+    let mut passed = Vec::new();
     let view = if let Some(start) = task.start {
         let view =
             View::fork(&storage.state, key.as_str(), &Checkpoint::open(&storage.state, start)?)?;
@@ -171,14 +172,25 @@ fn whole(res: &Resources, key: &TaskKey) -> Result<View> {
         let pin = task.revision().map(|revision| revision.base).or(task.dispatched);
         let pin = pin.filter(|_| !task.is_finished()).ok_or_else(|| no_view(&task))?;
         let snapshot = storage.snapshot(pin.snapshot)?;
-        let view = make(res, key.as_str(), &task.spec, pin, &snapshot)?;
-        fill(storage, &task, &view, &snapshot).inspect_err(|_| drop(remove(&view)))?;
+        let start = crate::cache::TaskStart::of(res, &task, &snapshot)?;
+        let view =
+            make_on(res, key.as_str(), &task.spec, pin, &snapshot, start.files.foundation())?;
+        let settled = start.settle(&view, &snapshot);
+        settled
+            .and_then(|()| fill(storage, &task, &view, &snapshot))
+            .inspect_err(|_| drop(remove(&view)))?;
+        passed = start.passed;
         view
     };
     // Now, so that `status` shows them. On a full disk, the first command fails in its place.
     let _ = iop_guard::claim_ports(&view.scratch());
     let (backing, layer) = (view.record.backing, view.record.origin().into());
-    res.ledger.append(key, Survive::Crash, TaskEvent::ViewMade { backing, layer })?;
+    res.ledger.write(Survive::Crash, |rows| {
+        rows.append(key, TaskEvent::ViewMade { backing, layer })?;
+        passed
+            .into_iter()
+            .try_for_each(|name| rows.append(key, TaskEvent::SetupPassed { name }).map(drop))
+    })?;
     Ok(view)
 }
 

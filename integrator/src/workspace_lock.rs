@@ -116,24 +116,30 @@ impl<'a> WorkspaceLock<'a> {
         let (waiting, mut skipped) =
             (those(ItemState::ReconcileRequired), those(ItemState::Skipped));
         skipped.sort();
-        let record = LandingRecord { skipped, ..serde_json::from_str(&landing.tag)? };
-        let key = &record.task;
-        let (operations, inherited) = match landing.outcome {
-            Outcome::Landed => (
-                Some(res.storage.change_set(record.change_set)?.operations),
-                // Worked out before the transaction, since it writes a change set.
-                if record.undo { None } else { self.landed_in_view(key)? },
-            ),
-            _ => (None, None),
-        };
+        let records = LandingRecord::in_tag(&landing.tag)?;
+        let task = some_of(&Vec::from_iter(records.iter().map(|it| &it.task)));
+        let mut landed = Vec::new();
+        for mut record in records.into_iter().filter(|_| landing.outcome == Outcome::Landed) {
+            let operations = res.storage.change_set(record.change_set)?.operations;
+            let is_own = |at: &&RepoPath| crate::operations::find(&operations, at).is_some();
+            record.skipped = skipped.iter().filter(is_own).cloned().collect();
+            // Worked out before the transaction, since it writes a change set.
+            let inherited = if record.undo { None } else { self.landed_in_view(&record.task)? };
+            landed.push((record, operations, inherited));
+        }
         res.ledger.write(Survive::PowerCut, |rows| {
             rows.set("unreconciled", &waiting)?;
-            if operations.map(|it| rows.record(&record, &it)).transpose()? == Some(true) {
-                let event = match record.undo {
-                    true => TaskEvent::Undone { earlier_remains: !rows.standing(key)?.is_empty() },
-                    false => TaskEvent::Landed { inherited },
-                };
-                rows.append(key, event)?;
+            for (record, operations, inherited) in landed {
+                let key = &record.task;
+                if rows.record(&record, &operations)? {
+                    let event = match record.undo {
+                        true => {
+                            TaskEvent::Undone { earlier_remains: !rows.standing(key)?.is_empty() }
+                        }
+                        false => TaskEvent::Landed { inherited },
+                    };
+                    rows.append(key, event)?;
+                }
             }
             Ok(())
         })?;
@@ -141,7 +147,7 @@ impl<'a> WorkspaceLock<'a> {
             res.observer.notice(format!("your version of a file is saved as {}", saved.display()));
         }
         let (outcome, items) = (landing.outcome.clone(), landing.items.clone());
-        landing.finish().map(|()| SettledLanding { task: key.to_string(), outcome, items })
+        landing.finish().map(|()| SettledLanding { task, outcome, items })
     }
 
     /// What a task's view holds that has now landed, so that later edits there count from it.

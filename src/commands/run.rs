@@ -31,6 +31,9 @@ pub struct RunCommand {
     /// Land only what passes CMD
     #[arg(long, value_name = "CMD", value_parser = not_blank)]
     verify: Option<String>,
+    /// Run CMD first in each view and candidate, to install what the source asks for
+    #[arg(long, value_name = "CMD", value_parser = not_blank)]
+    setup: Option<String>,
     /// How many tasks run at once [default: the number of cores, and at least 8]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -83,6 +86,7 @@ impl RunCommand {
             choice: self.choice(),
             overrides: Overrides {
                 verify: self.verify,
+                setup: self.setup,
                 isolation: self.isolation,
                 ..Overrides::default()
             },

@@ -3,6 +3,7 @@
 mod checklist;
 mod declarations;
 mod id;
+mod installers;
 mod keys;
 mod limits;
 mod lockfiles;

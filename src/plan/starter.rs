@@ -14,6 +14,7 @@ pub fn starter(workspace: &Path) -> String {
             .into(),
     };
     TEXT.replace("# VERIFY", &line)
+        .replace("# SETUP", &super::installers::setup_lines(workspace))
         .replace("# REGENERATE", &super::lockfiles::regenerate_table(workspace))
 }
 

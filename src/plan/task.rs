@@ -47,6 +47,10 @@ impl<'a> TaskKeys<'a> {
         if table.get("run").or(table.get("agent")).is_some() {
             self.agent_wins = table.get("run").is_none();
         }
+        if table.get("setup").is_some() {
+            // The inherited inputs are those of another command.
+            self.spec.setup_inputs.clear();
+        }
         table.entries.iter().try_for_each(|entry| self.set(entry))
     }
 
@@ -61,6 +65,8 @@ impl<'a> TaskKeys<'a> {
             "setup" => spec.setup = command()?,
             "teardown" => spec.teardown = command()?,
             "notify" => spec.notify = command()?,
+            "setup_inputs" => spec.setup_inputs = globs(entry.words()?)?,
+            "prepare" => spec.prepare = command()?,
             "selfcheck" => spec.selfcheck = command()?,
             "review" => spec.review = command()?.map(review),
             "verify" => {
@@ -68,6 +74,7 @@ impl<'a> TaskKeys<'a> {
             }
             "verify_timeout" => self.verify_timeout = entry.optional(TomlEntry::duration)?,
             "resolve" => spec.resolve = command()?,
+            "verify_mode" => spec.verify_mode = entry.choice(&["serial", "parallel", "batch"])?,
             "resolve_attempts" => spec.resolve_attempts = entry.count()?,
             "paths" => spec.paths = globs(entry.words()?)?,
             "repositories" => self.repositories = entry.words()?,

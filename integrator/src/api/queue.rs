@@ -13,7 +13,7 @@ use crate::ledger::Survive;
 use crate::lock::Lock;
 use crate::queue::drain::Integrator;
 use crate::queue::landing_plan::CallChecks;
-use crate::queue::{undo, verify};
+use crate::queue::{candidate, undo};
 use crate::resources::Resources;
 use crate::rules;
 use crate::schedule::driver;
@@ -137,7 +137,7 @@ impl QueueApi<'_> {
             crate::history::sweep_copies(storage)?;
         }
         if !dry_run && let Some(_turn) = Lock::take(&storage.lock_path(SharedLock::Queue))? {
-            verify::sweep_candidates(&storage.state)?;
+            candidate::sweep_candidates(&storage.state)?;
         }
         let locked = WorkspaceLock::take(res)?;
         if !dry_run

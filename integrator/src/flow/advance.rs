@@ -5,7 +5,7 @@
 use iop_overlay::{Error, Result, Snapshot, View};
 
 use super::tries;
-use super::{checkpoints, gate, review, sync};
+use super::{checkpoints, gate, prepare, review, sync};
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::role::{RoleCommand, setup_name};
@@ -40,8 +40,8 @@ pub fn advance(res: &Resources, key: &TaskKey) -> Result<Task> {
 }
 
 fn step(res: &Resources, task: Task) -> Result<Task> {
-    if !task.is_automatic() {
-        return Ok(task);
+    if !task.is_automatic() || !prepare::before_view(res, &task)? {
+        return res.ledger.task(&task.key);
     }
     let view = views::enter(res, &task.key)?;
     let snapshot = res.storage.snapshot(view.record.snapshot)?;
@@ -63,7 +63,7 @@ fn step(res: &Resources, task: Task) -> Result<Task> {
 fn set_up(res: &Resources, key: &TaskKey, view: &View, snapshot: &Snapshot) -> Result<Task> {
     let task = res.ledger.task(key)?;
     if task.spec.setup.is_none() && task.scope().repositories.iter().all(|it| it.setup.is_none()) {
-        return Ok(task);
+        return prepare::in_own_view(res, task, view, snapshot);
     }
     let mut command = RoleCommand::new(res, &task, Role::Setup, view, snapshot)?;
     let due = command.setups().into_iter().filter(|it| !task.set_up.contains(&it.0));
@@ -81,18 +81,21 @@ fn set_up(res: &Resources, key: &TaskKey, view: &View, snapshot: &Snapshot) -> R
             }
         };
     }
-    res.ledger.task(key)
+    prepare::in_own_view(res, res.ledger.task(key)?, view, snapshot)
 }
 
 /// Enters a task's view. An open task's setups run first.
 pub fn open_view(res: &Resources, key: &TaskKey) -> Result<(Task, ViewInUse)> {
-    let is_open = res.ledger.task(key)?.state == TaskState::Open && res.storage.writable;
+    let task = res.ledger.task(key)?;
+    let is_open = task.state == TaskState::Open && res.storage.writable;
+    let is_open = is_open && prepare::before_view(res, &task)?;
     let view = views::enter(res, key)?;
     let task = res.ledger.task(key)?;
     let setups = task.scope().repositories.iter().filter(|it| it.setup.is_some());
     let mut names = setups.map(|it| &*it.id).chain(task.spec.setup.as_ref().map(|_| ""));
     // Without a setup to run there is no need for the claim, which a sync may be about to take.
-    let is_due = is_open && names.any(|name| !task.set_up.iter().any(|it| it == name));
+    let is_due = is_open
+        && (names.any(|name| !task.set_up.iter().any(|it| it == name)) || prepare::is_due(&task));
     match if is_due { res.storage.claim(key)? } else { None } {
         Some(_claim) => {
             let snapshot = res.storage.snapshot(view.record.snapshot)?;

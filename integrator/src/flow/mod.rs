@@ -7,6 +7,7 @@ pub mod dispatch;
 pub mod fork;
 pub mod gate;
 pub mod honesty;
+pub mod prepare;
 pub mod retire;
 pub mod review;
 pub mod stack;

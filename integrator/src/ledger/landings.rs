@@ -34,6 +34,16 @@ pub struct LandingRecord {
 }
 
 impl LandingRecord {
+    /// The tag of the journal that these land under: one record, or a batch's in order.
+    pub fn tag(records: &[Self]) -> Result<String> {
+        let lines = records.iter().map(serde_json::to_string);
+        Ok(lines.collect::<Result<Vec<_>, _>>()?.join("\n"))
+    }
+
+    pub fn in_tag(tag: &str) -> Result<Vec<Self>> {
+        Ok(serde_json::Deserializer::from_str(tag).into_iter().collect::<Result<_, _>>()?)
+    }
+
     pub fn has_skipped(&self, at: &RepoPath) -> bool {
         self.skipped.binary_search(at).is_ok()
     }

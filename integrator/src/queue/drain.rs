@@ -5,10 +5,11 @@ use std::thread::ScopedJoinHandle;
 
 use iop_overlay::{Error, Result};
 
+use super::batch::{BatchTurn, Batches};
+use super::candidate;
 use super::landing::{self, Fate};
 use super::landing_plan::{CallChecks, LandingPlan, revision_of};
 use super::speculation::SpeculativeVerifier;
-use super::verify;
 use crate::flow::{dispatch, retire};
 use crate::history::History;
 use crate::ledger::Survive;
@@ -22,10 +23,11 @@ use crate::workspace_lock::WorkspaceLock;
 pub struct Integrator<'a> {
     res: &'a Resources,
     checks: CallChecks,
-    /// How many candidates are verified at once.
+    /// How many candidates are verified at once, in parallel mode.
     jobs: usize,
     /// Kept from one task to the next, since most share their pin.
     history: Option<History<'a>>,
+    batches: Batches,
 }
 
 /// The queue's lock: one command integrates at a time. `None` if this one was stopped meanwhile.
@@ -41,7 +43,7 @@ pub fn take_turn(res: &Resources) -> Result<Option<Lock>> {
 
 impl<'a> Integrator<'a> {
     pub fn new(res: &'a Resources, checks: CallChecks, jobs: usize) -> Self {
-        Self { res, checks, jobs, history: None }
+        Self { res, checks, jobs, history: None, batches: Batches::default() }
     }
 
     /// Goes on until the queue is empty, paused or held, or this is stopped. `handled` hears of each
@@ -51,34 +53,45 @@ impl<'a> Integrator<'a> {
         let turn = res.storage.writable.then(|| take_turn(res)).transpose()?;
         let Some(_turn) = turn.flatten() else { return Ok(()) };
         if self.history.is_none() {
-            verify::sweep_candidates(&res.storage.state)?;
+            candidate::sweep_candidates(&res.storage.state)?;
         }
         std::thread::scope(|threads| {
             let mut verifier = SpeculativeVerifier::new(res, threads, self.jobs);
-            let mut retiring = VecDeque::<ScopedJoinHandle<()>>::new();
+            let (mut retiring, jobs) = (VecDeque::<ScopedJoinHandle<()>>::new(), self.jobs);
+            // An unmount takes longer than a landing, and the next need not wait.
+            let mut retire = |key: &TaskKey| {
+                if retiring.len() >= jobs {
+                    retiring.pop_front().map(ScopedJoinHandle::join);
+                }
+                let key = key.clone();
+                retiring.push_back(threads.spawn(move || {
+                    if let Err(error) = retire::retire(res, &key) {
+                        res.observer.notice(format!("the view of {key} stays: {error}"));
+                    }
+                }));
+            };
             loop {
+                self.batches.linger(res, &self.checks)?;
                 let locked = WorkspaceLock::take(res)?;
                 let Some(task) = next_to_land(&locked)? else { return Ok(()) };
                 let key = task.key.clone();
                 let _span = tracing::debug_span!("integrate", key = key.as_str()).entered();
-                let fate = self.integrate(locked, &task, &mut verifier);
+                let fate = match self.batches.take_turn(locked, &task, &self.checks) {
+                    Ok(BatchTurn::Alone(locked)) => self.integrate(locked, &task, &mut verifier),
+                    Ok(BatchTurn::Tried(landed)) => {
+                        landed.iter().for_each(&mut retire);
+                        landed.into_iter().for_each(&mut *handled);
+                        continue;
+                    }
+                    Err(error) => Err(error),
+                };
                 match fate.or_else(|error| self.blame(&key, error))? {
                     Fate::Undecided => continue,
                     Fate::Blocked(blocker) => {
+                        self.batches.found_fault();
                         res.ledger.offer(&key, TaskEvent::TurnedAway(blocker))?;
                     }
-                    Fate::Landed => {
-                        // An unmount takes longer than a landing, and the next need not wait.
-                        if retiring.len() >= self.jobs {
-                            retiring.pop_front().map(ScopedJoinHandle::join);
-                        }
-                        let key = key.clone();
-                        retiring.push_back(threads.spawn(move || {
-                            if let Err(error) = retire::retire(res, &key) {
-                                res.observer.notice(format!("the view of {key} stays: {error}"));
-                            }
-                        }));
-                    }
+                    Fate::Landed => retire(&key),
                 }
                 handled(key);
             }

@@ -1,4 +1,5 @@
-//! Verifying later candidates while the first is verified, on the guess that earlier ones pass.
+//! Verifying the head of the queue and, with `verify_mode = "parallel"`, later candidates beside it,
+//! on the guess that earlier ones pass.
 //!
 //! A result counts only for the exact tree that it ran on. When the guess is wrong the fingerprint
 //! differs, and the candidate is verified again. A failure counts only if the checks ran alone, since
@@ -12,17 +13,16 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread::Scope;
 use std::time::Duration;
 
-use iop_overlay::{Error, Hash, Result, Snapshot};
+use iop_overlay::{Error, Hash, Result};
 
-use super::landing_plan::{CallChecks, LandingPlan, revision_of};
+use super::candidate::CandidateBase;
+use super::forecast::Forecast;
+use super::landing_plan::{CallChecks, LandingPlan};
 use super::verify::{self, Candidate, Verified, fingerprint};
-use crate::flow::changes;
 use crate::history::MergedChanges;
-use crate::history::{History, MergeInputs};
-use crate::operations;
 use crate::resources::Resources;
-use crate::spec::{Check, Spec};
-use crate::task::{Pin, Task};
+use crate::spec::{Check, Spec, VerifyMode};
+use crate::task::Task;
 
 /// How often the queue is looked at for newcomers while a verify runs.
 const TICK: Duration = Duration::from_millis(50);
@@ -31,8 +31,8 @@ struct Speculation {
     ordinal: u64,
     /// What this task would write: nothing, if it is expected to be blocked.
     merged: MergedChanges,
-    /// The tree and the checks, if they are being run.
-    subject: Option<(Hash, Arc<[Check]>)>,
+    /// The tree, the checks and the verify cache's epoch, if they are being run.
+    subject: Option<(Hash, Arc<[Check]>, u64)>,
     result: Option<Receiver<Result<Verified>>>,
     stop: Arc<AtomicBool>,
     crowded: Arc<AtomicBool>,
@@ -63,27 +63,31 @@ impl<'scope, 'env> SpeculativeVerifier<'scope, 'env> {
     pub fn verify(
         &mut self,
         plan: &LandingPlan,
-        present: &(Pin, Arc<Snapshot>),
+        base: &CandidateBase,
         call: &CallChecks,
     ) -> Result<Verified> {
         let ordinal = plan.task.ordinal.unwrap_or(0);
         self.running.retain(|speculation| speculation.ordinal >= ordinal);
-        let subject = Some((fingerprint(&present.1, plan.operations())?, plan.spec.checks.clone()));
+        let subject = Some((
+            fingerprint(&base.snapshot, plan.operations())?,
+            plan.spec.checks.clone(),
+            base.cache.epoch,
+        ));
         if self.running.front().is_none_or(|it| it.ordinal != ordinal || it.subject != subject) {
             self.abandon();
-            self.start(&plan.task, plan.spec.clone(), plan.merged.clone(), present)?;
+            self.start(&plan.task, plan.spec.clone(), plan.merged.clone(), base)?;
         }
-        let mut guessing = !plan.is_undo();
+        let mut guessing = !plan.is_undo() && plan.spec.verify_mode == VerifyMode::Parallel;
         loop {
             // A guess that cannot be made is only a chance lost: its error comes again in its turn.
-            guessing = guessing && self.look_ahead(&plan.task, present, call).is_ok();
+            guessing = guessing && self.look_ahead(&plan.task, base, call).is_ok();
             let result = match self.running[0].result.as_ref().map(|it| it.recv_timeout(TICK)) {
                 Some(Ok(result)) => result,
                 Some(Err(RecvTimeoutError::Timeout)) => continue,
                 _ => Err(Error::new("the verification ended without a result")),
             };
             let crowded = self.running.pop_front().is_some_and(|it| it.crowded.load(Relaxed));
-            if matches!(result, Ok(Verified::Passed)) {
+            if matches!(result, Ok(Verified::Passed(_))) {
                 return result;
             }
             self.abandon();
@@ -91,7 +95,7 @@ impl<'scope, 'env> SpeculativeVerifier<'scope, 'env> {
                 return result;
             }
             guessing = false;
-            self.start(&plan.task, plan.spec.clone(), plan.merged.clone(), present)?;
+            self.start(&plan.task, plan.spec.clone(), plan.merged.clone(), base)?;
         }
     }
 
@@ -100,42 +104,19 @@ impl<'scope, 'env> SpeculativeVerifier<'scope, 'env> {
         self.running.clear();
     }
 
-    fn look_ahead(
-        &mut self,
-        head: &Task,
-        present: &(Pin, Arc<Snapshot>),
-        call: &CallChecks,
-    ) -> Result<()> {
+    fn look_ahead(&mut self, head: &Task, base: &CandidateBase, call: &CallChecks) -> Result<()> {
         while self.running.len() < self.jobs {
             let last = self.running.back().map_or(0, |speculation| speculation.ordinal);
             let next = self.res.ledger.read(|rows| rows.line(last, 1))?.pop();
+            let next = next.filter(|it| it.spec.verify_mode == VerifyMode::Parallel);
             let Some(task) = next.filter(|it| it.is_queued() && it.options == head.options) else {
                 break;
             };
-            let merged = self.predict(&task, &present.1)?;
-            self.start(&task, call.spec_of(&task), merged, present)?;
+            let forecast = Forecast::of(self.res, &task, &base.snapshot, &self.before())?;
+            let merged = forecast.map(|it| it.merged).unwrap_or_default();
+            self.start(&task, call.spec_of(&task), merged, base)?;
         }
         Ok(())
-    }
-
-    /// What a task would write if all before it landed.
-    fn predict(&self, task: &Task, present: &Snapshot) -> Result<MergedChanges> {
-        let (revision, before) = (revision_of(task)?, self.before());
-        let mut history =
-            History::between(&self.res.ledger, &self.res.storage, revision.base, revision.seen)?;
-        history.catch_up()?;
-        history.assume(&before.operations);
-        let change_set = self.res.storage.change_set(revision.change_set)?;
-        let inherited = changes::inherited(&self.res.storage, task)?;
-        let mut inputs =
-            MergeInputs::new(&history, &change_set.operations, &change_set).on(inherited.as_ref());
-        inputs.assumed.push(&before);
-        let merged = inputs.merge(task.id())?;
-        let fits = merged.operations.iter().all(|operation| {
-            let earlier = operations::find(&before.operations, &operation.at);
-            earlier.map_or_else(|| present.version(&operation.at), |it| it.new) == operation.old
-        });
-        Ok(if fits && merged.conflicts.is_empty() { merged } else { MergedChanges::default() })
     }
 
     fn before(&self) -> MergedChanges {
@@ -149,7 +130,7 @@ impl<'scope, 'env> SpeculativeVerifier<'scope, 'env> {
         task: &Task,
         spec: Spec,
         merged: MergedChanges,
-        present: &(Pin, Arc<Snapshot>),
+        base: &CandidateBase,
     ) -> Result<()> {
         let (ordinal, stop) = (task.ordinal.unwrap_or(0), Arc::<AtomicBool>::default());
         let (subject, result, crowded) = Default::default();
@@ -159,15 +140,18 @@ impl<'scope, 'env> SpeculativeVerifier<'scope, 'env> {
             let before = self.before();
             let mut after = before.clone();
             after.then(&speculation.merged);
-            speculation.subject =
-                Some((fingerprint(&present.1, &after.operations)?, spec.checks.clone()));
+            speculation.subject = Some((
+                fingerprint(&base.snapshot, &after.operations)?,
+                spec.checks.clone(),
+                base.cache.epoch,
+            ));
             for other in self.running.iter().filter(|it| it.result.is_some()) {
                 other.crowded.store(true, Relaxed);
                 speculation.crowded.store(true, Relaxed);
             }
-            let (task, present, crowded) =
-                (task.clone(), present.clone(), speculation.crowded.clone());
-            let candidate = Candidate { task, spec, present, before, after, stop, crowded };
+            let (task, others, base) = (task.clone(), Vec::new(), base.clone());
+            let (own, crowded) = (speculation.merged.clone(), speculation.crowded.clone());
+            let candidate = Candidate { task, others, spec, base, before, own, stop, crowded };
             let (res, (sender, receiver)) = (self.res, channel());
             self.threads.spawn(move || sender.send(verify::verify(res, &candidate)));
             speculation.result = Some(receiver);

@@ -51,6 +51,14 @@ impl Blocker {
         Self { paths, ..Self::new(kind, summary) }
     }
 
+    /// Of a command that may write only ignored files.
+    pub fn changed_source(kind: BlockerKind, command: &str, paths: Vec<RepoPath>) -> Self {
+        let evidence = "It may write only ignored files. Ignore these, or bring them up to date so \
+            that it leaves them alone.";
+        let what = format!("{command} changed the source in");
+        Self { evidence: evidence.into(), ..Self::on(kind, &what, paths) }
+    }
+
     /// An error of iop-agent's own, met while it worked on one task.
     pub fn of_error(kind: BlockerKind, error: &Error) -> Self {
         Self { evidence: error.hint.clone().unwrap_or_default(), ..Self::new(kind, error) }

@@ -223,6 +223,7 @@ impl fmt::Display for TaskEvent {
             Self::Released => "took its place in the queue".into(),
             Self::ViewMade { .. } => "view made".into(),
             Self::SetupPassed { name } if name.is_empty() => "setup passed".into(),
+            Self::SetupPassed { name } if name.starts_with('(') => "prepare passed".into(),
             Self::SetupPassed { name } => format!("the setup of {name} passed"),
             Self::Started { role } => format!("{role} started"),
             Self::Opened => "opened for work by hand".into(),

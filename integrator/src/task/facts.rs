@@ -108,6 +108,7 @@ pub enum Stage {
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Setup,
+    Prepare,
     Worker,
     Selfcheck,
     Reviewer,

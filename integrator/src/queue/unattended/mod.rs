@@ -73,7 +73,7 @@ fn try_settled<'a>(
     let undisturbed =
         res.ledger.task(&task.key)? == before && !res.ledger.read(|rows| rows.is_paused())?;
     match result {
-        Verified::Passed if undisturbed => plan.task = res.ledger.offer(&task.key, event)?,
+        Verified::Passed(_) if undisturbed => plan.task = res.ledger.offer(&task.key, event)?,
         Verified::Failed(failure) if undisturbed => {
             return Ok(Fate::Blocked(Blocker { kind: BlockerKind::Conflict, ..failure }));
         }

@@ -10,11 +10,12 @@ use iop_overlay::{ChangeSet, Contents, Operation, Result, Snapshot, Version, Vie
 use crate::flow::{gate, review};
 use crate::history::MergedChanges;
 use crate::patch::Patch;
+use crate::queue::candidate::CANDIDATE;
 use crate::queue::settle::regenerator;
-use crate::queue::verify::{CANDIDATE, Verified};
+use crate::queue::verify::Verified;
 use crate::resources::Resources;
 use crate::role::{CommandEnd, RoleCommand, setup_name};
-use crate::spec::{Isolation, Review, Spec};
+use crate::spec::Review;
 use crate::task::{Blocker, BlockerKind, Pin, Role, Settlement, Task, some_of};
 use crate::{operations, views};
 
@@ -34,10 +35,9 @@ impl SettlementTrial<'_> {
         let Self { res, task, present: (pin, snapshot), .. } = *self;
         let is_reviewed = task.spec.review.as_ref().is_some_and(|it| *it != Review::Manual);
         if !is_reviewed && self.commands().is_empty() {
-            return Ok(Verified::Passed);
+            return Ok(Verified::PASSED);
         }
-        let isolation = Some(task.spec.isolation).filter(|it| *it != Isolation::Worktree);
-        let spec = Spec { isolation: isolation.unwrap_or_default(), ..task.spec.clone() };
+        let spec = task.spec.for_throwaway_view();
         let name = format!("{CANDIDATE}{:x}", iop_overlay::unique());
         let view = views::make(res, &name, &spec, *pin, snapshot)?;
         let result = (|| {
@@ -49,7 +49,7 @@ impl SettlementTrial<'_> {
             };
             Ok(match failure {
                 Some(_) if res.host.is_stopped() => Verified::Stopped,
-                failure => failure.map_or(Verified::Passed, Verified::Failed),
+                failure => failure.map_or(Verified::PASSED, Verified::Failed),
             })
         })();
         if let Err(error) = views::remove(&view) {

@@ -1,0 +1,12 @@
+//! Ignored files that one view made and later views start with: the verify cache, and what
+//! `prepare` wrote.
+
+mod difference;
+mod files;
+mod generations;
+mod mtimes;
+mod prepared;
+
+pub use files::{SealedFiles, WarmStart, setup_inputs_among, unexpected_source};
+pub use generations::VerifyCache;
+pub use prepared::{PREPARED, Preparation, TaskStart, checkpoints};
