@@ -91,7 +91,7 @@ pub(super) struct CheckpointSummary {
 #[derive(Debug, Clone)]
 pub struct Checkpoint {
     pub id: CheckpointId,
-    pub(super) state: State,
+    pub(crate) state: State,
     pub(super) summary: CheckpointSummary,
     rows: Bytes,
     nodes: Bytes,

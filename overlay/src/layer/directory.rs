@@ -45,6 +45,13 @@ impl Layer {
 
     /// Makes all that was written to it survive a power cut.
     pub(crate) fn flush(&self) -> Result<()> {
+        self.flush_files()?;
+        durable::sync(&self.dir)?;
+        durable::sync(&self.dir.join(".."))
+    }
+
+    /// Flushes its files' content, and not their names.
+    pub(crate) fn flush_files(&self) -> Result<()> {
         let entries = disk::entries(&self.dir)?.into_iter();
         let files = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_file()));
         // A server that closed its lock file would lose the lock.
@@ -58,8 +65,7 @@ impl Layer {
             // A live server may have deleted it since.
             File::open(&path).map_or(Ok(()), |file| file.sync_all()).at("sync", &path)?;
         }
-        durable::sync(&self.dir)?;
-        durable::sync(&self.dir.join(".."))
+        Ok(())
     }
 
     /// Takes the lock that a server holds for life.

@@ -4,6 +4,7 @@
 //! replaces the journal. Before that rename the layer is as it was, and gc frees what was made.
 
 use std::fs::{self, File};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use rustc_hash::FxHashMap;
 
@@ -60,6 +61,10 @@ impl Filesystem {
         self.unsynced.clear();
         self.files.close_all();
         durable::sync(&self.layer.dir)?;
+        if !self.anchored.load(Acquire) {
+            durable::sync(&self.state.layers())?;
+            self.anchored.store(true, Release);
+        }
         own_packs.into_keys().for_each(|id| _ = self.files.remove(id));
         tracing::info!(checkpoint = %checkpoint.id, nodes = rows.len(), "sealed");
         Ok(checkpoint)
@@ -88,7 +93,7 @@ impl Filesystem {
             own_packs.insert(id, link(&path)?);
         }
         let journal_pack = link(&self.layer.journal())?;
-        self.layer.flush()?;
+        self.layer.flush_files()?;
         durable::sync(store.dir())?;
         Ok((journal_pack, own_packs))
     }

@@ -10,7 +10,7 @@ use super::record::{ExtentPlace, InodeId, JournalRecord};
 use super::seal::{encode, sorted};
 use super::tree::LayerTree;
 use crate::store::Blob;
-use crate::{Hash, Result, Snapshot, path, pin};
+use crate::{Hash, Result, path};
 
 impl Checkpoint {
     /// A new checkpoint that lacks each path for which `unwanted(tree path, is a directory)` holds,
@@ -54,13 +54,6 @@ impl Checkpoint {
         let (rows, nodes) = encode(&tree, sorted(tree.reachable(0)), |_| false, |_, _, it| it);
         let _making = Self::keep_gc_away(&self.state)?;
         Self::create(&self.state, &summary, &rows, &nodes).map(Some)
-    }
-
-    /// As [`Self::without`], for what these `hide` patterns match.
-    pub fn without_hidden(&self, patterns: &[String]) -> Result<Option<Self>> {
-        let snapshot = Snapshot::open(&self.state, self.snapshot())?;
-        let hidden = pin::hidden(snapshot.scope(), patterns);
-        self.without(|tree_path, is_dir| hidden.ignores(tree_path, is_dir))
     }
 
     /// Every tree path that may differ from its snapshot, sorted.

@@ -9,7 +9,7 @@ use super::checkout;
 use super::life::{Foundation, Recipe};
 use super::record::{Backing, SealedView, View};
 use crate::layer::{Checkpoint, Filesystem, Layer};
-use crate::{Context, Result, Snapshot, State, disk, fuse, path};
+use crate::{Context, Result, Snapshot, State, disk, fuse, path, pin};
 
 /// Before a view's name, the name of the view that is being built to take its place.
 pub const REPLACING: &str = ".sync-";
@@ -25,7 +25,6 @@ impl View {
     /// pinned. An overlay keeps them, since that costs nothing.
     pub fn seal_without(&self, costly: &[BString]) -> Result<Checkpoint> {
         let _span = tracing::debug_span!("seal", view = self.name).entered();
-        let _making = Checkpoint::keep_gc_away(&self.state)?;
         let (mut record, worktrees) = (self.record.clone(), checkout::save_worktrees(self)?);
         // So that a fork which has not changed gives the checkpoint that it stands on.
         record.layer = record.origin.take().unwrap_or(record.layer);
@@ -36,8 +35,9 @@ impl View {
         self.require_current()?;
         if mount.server().is_some() {
             mount.flush()?;
-            // Here, so that the view does not stand still for it.
-            layer.flush()?;
+            // Here, so that neither the view nor gc stands still for it.
+            layer.flush_files()?;
+            let _until_opened = Checkpoint::keep_gc_away(&self.state)?;
             if let Some(id) = fuse::ask_to_seal(&layer, &label)? {
                 return Checkpoint::open(&self.state, id);
             }
@@ -85,6 +85,13 @@ impl View {
 }
 
 impl Checkpoint {
+    /// As [`Self::without`], for what these `hide` patterns match.
+    pub fn without_hidden(&self, patterns: &[String]) -> Result<Option<Self>> {
+        let snapshot = Snapshot::open(&self.state, self.snapshot())?;
+        let hidden = pin::hidden(snapshot.scope(), patterns);
+        self.without(|tree_path, is_dir| hidden.ignores(tree_path, is_dir))
+    }
+
     /// How its view was made.
     pub fn recipe(&self, state: &State) -> Result<Recipe> {
         let record = SealedView::of(self)?.record;
