@@ -226,3 +226,25 @@ fn root_fsynced_files_survive_a_power_cut() {
     assert!(!view.join("doomed").exists());
     assert!(!view.join("7").exists(), "the cut lost nothing, so it proves nothing");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn root_a_checkpoint_survives_a_power_cut() {
+    let disk = Disk::new();
+    let (view, iop) = (&disk.view, |line: &str| disk.project.sh(&format!("iop-agent {line}")));
+    for round in 0..2 {
+        (5 * round..5 * round + 5).for_each(|number| put(view, number).unwrap());
+        iop(&format!("task checkpoint t c{round}"));
+        put(view, 100).unwrap();
+        disk.cut_power();
+        assert_whole(view, 0..5 * round + 5);
+        assert!(!view.join("100").exists(), "the cut lost nothing, so it proves nothing");
+    }
+    iop("task rewind t c0");
+    disk.cut_power();
+    assert_whole(view, 0..5);
+    assert!(!view.join("5").exists());
+    iop("gc");
+    iop("task rewind t c1");
+    assert_whole(view, 0..10);
+}

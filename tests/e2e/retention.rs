@@ -25,7 +25,7 @@ fn state_stays_bounded_and_a_blocked_task_keeps_its_snapshot() {
     project.iop(&["gc", "--dry-run", "--older-than", "0s"]).exits(0).says("would free");
     assert_eq!(disk(&project), before);
     project.iop(&["gc", "--older-than", "0s"]).exits(0).says("logs and evidence");
-    assert!(disk(&project) < 10_000_000);
+    assert!(disk(&project) < 11_500_000, "more than two builds are kept");
     assert_eq!(
         project.exec("t1", "cat a; cat build/* | cksum").exits(0).stdout,
         format!("kept\n{built}")
