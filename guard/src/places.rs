@@ -42,7 +42,10 @@ pub(crate) fn make_private(directory: &Path) -> Result<()> {
 
 /// Where `PATH` has a program.
 pub(crate) fn program(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|it| it.join(name)).find(|it| it.is_file())
+    // WSL adds dozens of Windows' directories, in each of which a look-up takes milliseconds.
+    let path = env::var_os("PATH")?;
+    let directories = env::split_paths(&path).filter(|it| !it.starts_with("/mnt/c"));
+    directories.map(|it| it.join(name)).find(|it| it.is_file())
 }
 
 /// The absolute path in a variable.

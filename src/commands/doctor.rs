@@ -40,7 +40,7 @@ pub struct Doctor {
 
 /// What tasks get in one respect.
 #[derive(Default, Serialize)]
-struct Finding {
+struct Diagnosis {
     /// `None` if tasks cannot run.
     value: Option<String>,
     problems: Vec<Shortcoming>,
@@ -54,7 +54,7 @@ struct Shortcoming {
     fix: Option<String>,
 }
 
-impl Finding {
+impl Diagnosis {
     fn of(result: Result<impl ToString>) -> Self {
         match result {
             Ok(value) => Self { value: Some(value.to_string()), ..Self::default() },
@@ -98,14 +98,14 @@ impl Doctor {
             .try_for_each(|it| pin::refuse_state_inside(&it.state, &Scope::single(&it.root)))
             .and_then(|()| MountTrial::new(&home));
 
-        let mut findings = vec![("git", Finding::of(git_version()))];
-        findings.push(("settings", Finding::of(settings.map(|_| "valid"))));
+        let mut findings = vec![("git", Diagnosis::of(git_version()))];
+        findings.push(("settings", Diagnosis::of(settings.map(|_| "valid"))));
         findings.push(("guard", guards(wanted.guard)));
         let mut disks = root.into_iter().chain(trial.iter().map(|it| it.state.dir.as_path()));
         let usable = disks.try_for_each(guard::try_filesystem).map(|()| "usable");
-        findings.push(("filesystems", Finding::of(usable)));
+        findings.push(("filesystems", Diagnosis::of(usable)));
         findings.extend(trial.iter().flat_map(|trial| trial.findings(&wanted)));
-        findings.push(("state", Finding::of(trial.map(|_| output::json::path(state)))));
+        findings.push(("state", Diagnosis::of(trial.map(|_| output::json::path(state)))));
         let free = state.ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok());
         let free = free.map(|disk| disk.f_bavail * disk.f_frsize);
         let ok = findings.iter().all(|(_, finding)| finding.value.is_some());
@@ -134,17 +134,17 @@ fn git_version() -> Result<String> {
     Ok(said.to_string().trim().trim_start_matches("git version ").into())
 }
 
-fn guards(wanted: Guard) -> Finding {
+fn guards(wanted: Guard) -> Diagnosis {
     let choice = match guard::choose(wanted) {
         Ok(choice) => choice,
-        Err(error) => return Finding::of(Err::<Guard, _>(error)),
+        Err(error) => return Diagnosis::of(Err::<Guard, _>(error)),
     };
     let cost = match choice.guard {
         Guard::Landlock => Some(LANDLOCK_COST),
         Guard::Off => Some(UNGUARDED_COST),
         _ => None,
     };
-    Finding::of(Ok(choice.guard)).despite(choice.refused.into_iter().map(|it| it.1), cost)
+    Diagnosis::of(Ok(choice.guard)).despite(choice.refused.into_iter().map(|it| it.1), cost)
 }
 
 /// A snapshot of one file. It lies beside the real state, since where one may mount can depend on
@@ -181,26 +181,26 @@ impl MountTrial {
         view.remove().and(used)
     }
 
-    fn findings(&self, wanted: &Spec) -> [(&'static str, Finding); 2] {
+    fn findings(&self, wanted: &Spec) -> [(&'static str, Diagnosis); 2] {
         let plain = self.mount(false).map_err(|error| error.hint(mount_fix()));
         let shared =
             plain.is_ok().then(|| self.mount(true).err()).flatten().map(|error| {
                 error.hint("run `echo user_allow_other | sudo tee -a /etc/fuse.conf`")
             });
         let allow_other = match (&plain, &shared) {
-            (Ok(()), None) => Finding::of(Ok("available")),
-            (Ok(()), Some(_)) if !wanted.allow_other => {
-                Finding::of(Ok("unavailable; only other users' daemons, such as Docker's, need it"))
-                    .despite(shared.clone(), None)
-            }
-            _ => Finding::of(Ok("unavailable")),
+            (Ok(()), None) => Diagnosis::of(Ok("available")),
+            (Ok(()), Some(_)) if !wanted.allow_other => Diagnosis::of(Ok(
+                "unavailable; only other users' daemons, such as Docker's, need it",
+            ))
+            .despite(shared.clone(), None),
+            _ => Diagnosis::of(Ok("unavailable")),
         };
         let refusal = plain.err().or(shared.filter(|_| wanted.allow_other));
         let isolation = match (wanted.isolation, refusal) {
-            (Isolation::Worktree, refusal) => Finding::of(Ok("worktree")).despite(refusal, None),
-            (Isolation::Auto | Isolation::Overlay, None) => Finding::of(Ok("overlay")),
-            (Isolation::Overlay, refusal) => Finding::default().despite(refusal, None),
-            (_, refusal) => Finding::of(Ok("clone")).despite(refusal, Some(CLONE_COST)),
+            (Isolation::Worktree, refusal) => Diagnosis::of(Ok("worktree")).despite(refusal, None),
+            (Isolation::Auto | Isolation::Overlay, None) => Diagnosis::of(Ok("overlay")),
+            (Isolation::Overlay, refusal) => Diagnosis::default().despite(refusal, None),
+            (_, refusal) => Diagnosis::of(Ok("clone")).despite(refusal, Some(CLONE_COST)),
         };
         [("isolation", isolation), ("allow_other", allow_other)]
     }
