@@ -91,7 +91,9 @@ def write(offered: set[str], path: str, text: str) -> Answer:
 def read(offered: set[str], path: str) -> Answer:
     for tool, key in [("Read", "file_path"), ("read", "filePath"), ("read_file", "file_path")]:
         if tool in offered:
-            return Answer(tool=tool, arguments={key: path} | ({"path": path} if tool == "read" else {}))
+            return Answer(
+                tool=tool, arguments={key: path} | ({"path": path} if tool == "read" else {})
+            )
     return shell(offered, f"cat {path}")
 
 
