@@ -92,6 +92,19 @@ impl fmt::Display for AgentProgram {
     }
 }
 
+impl From<AgentProgram> for Agent {
+    fn from(program: AgentProgram) -> Self {
+        Self { program, model: None, args: Vec::new() }
+    }
+}
+
+impl fmt::Display for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.program.fmt(f)?;
+        self.model.iter().try_for_each(|model| write!(f, " ({model})"))
+    }
+}
+
 impl Agent {
     pub fn new(program: AgentProgram, model: Option<String>, args: Vec<String>) -> Result<Self> {
         let agent = Self { program, model, args };

@@ -91,6 +91,16 @@ pub struct RateLimit {
     pub until: Option<SystemTime>,
 }
 
+impl RateLimit {
+    /// Its end by the user's clock, with the day if that is not today.
+    pub fn local_end(&self) -> Option<String> {
+        let now = jiff::ZonedDateTime::now();
+        let end =
+            jiff::Timestamp::try_from(self.until?).ok()?.to_zoned_datetime(now.time_zone().clone());
+        Some(end.strftime(if end.date() == now.date() { "%T" } else { "%b %d %R" }).to_string())
+    }
+}
+
 impl AgentEvent {
     /// A few words for a live display, if this event changes them.
     pub fn activity(&self) -> Option<String> {

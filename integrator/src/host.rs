@@ -45,7 +45,7 @@ impl Host {
             });
             let mut commands = spec.run.iter().chain(&spec.resolve).chain(review);
             if self.guard(spec.guard)? == Guard::Landlock
-                && commands.any(|it| iop_guard::needs_codex_sandbox(it))
+                && commands.any(|it| iop_guard::needs_codex_sandbox(&it.command_line()))
             {
                 let cause = format!(
                     "{} runs Codex, whose own sandbox cannot start under the Landlock guard",

@@ -3,6 +3,7 @@
 //! [`api::Api`] is the only way in. The other public modules hold the data that it takes and gives.
 #![forbid(unsafe_code)]
 
+mod agent_status;
 mod alert;
 pub mod api;
 mod branch;
@@ -23,6 +24,7 @@ pub mod paths;
 mod presence;
 mod prompt;
 mod queue;
+mod rate_limits;
 mod resources;
 mod role;
 mod rules;

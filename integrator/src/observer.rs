@@ -7,6 +7,7 @@ use std::time::Duration;
 use iop_overlay::{Snapshot, pin};
 use parking_lot::Mutex;
 
+use crate::agent_status::AgentStatus;
 use crate::alert::Alert;
 use crate::task::Task;
 
@@ -17,6 +18,8 @@ pub enum Update<'a> {
     /// An event of this task was stored.
     Changed(&'a Task),
     Alert(Alert<'a>),
+    /// This task's agent does something else now, or has used more.
+    Agent(&'a Task, &'a AgentStatus),
     /// Something that the user should know, and that stops nothing.
     Notice(&'a str),
 }

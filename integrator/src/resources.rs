@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::host::Host;
 use crate::ledger::Ledger;
 use crate::observer::Observer;
+use crate::rate_limits::RateLimits;
 use crate::settings::Rulebook;
 use crate::storage::Storage;
 
@@ -19,6 +20,7 @@ pub struct Resources {
     pub ledger: Ledger,
     pub storage: Storage,
     pub host: Host,
+    pub rate_limits: RateLimits,
     pub rulebook: Rulebook,
     pub observer: Arc<Observer>,
 }

@@ -198,18 +198,29 @@ impl<'a> RoleCommand<'a> {
 
     /// Runs `script` under `sh -c`, with its output in the log.
     pub fn run(&self, script: &str) -> Result<CommandResult> {
+        self.logged(script.trim().lines().next().unwrap_or_default(), |log| {
+            let mut command =
+                self.command(&["sh".into(), "-c".into(), "--".into(), script.into()])?;
+            let child = command.stdout(log.try_clone()?).stderr(log).spawn();
+            drop(command);
+            self.wait(child.context(|| "cannot start a command")?)
+        })
+    }
+
+    /// Does something in the view under a title in the log, which it is given.
+    pub fn logged(
+        &self,
+        title: &str,
+        act: impl FnOnce(File) -> Result<CommandEnd>,
+    ) -> Result<CommandResult> {
         let mut log =
             File::options().create(true).append(true).open(&self.log).at("open", &self.log)?;
-        let title = script.trim().lines().next().unwrap_or_default();
         writeln!(log, "--- {}: {title}", self.role).at("write", &self.log)?;
         let (start, started) = (log.metadata()?.len(), Instant::now());
 
         self.view.ready()?;
         let server = self.view.server();
-        let mut command = self.command(&["sh".into(), "-c".into(), "--".into(), script.into()])?;
-        let child = command.stdout(log.try_clone()?).stderr(log).spawn();
-        drop(command);
-        let end = match self.wait(child.context(|| "cannot start a command")?)? {
+        let end = match act(log)? {
             CommandEnd::Exited(_) if self.view.server() != server => {
                 self.view.ready()?;
                 CommandEnd::ServerDied
@@ -228,6 +239,15 @@ impl<'a> RoleCommand<'a> {
         could_be && self.res.ledger.read(|rows| rows.is_halted(&self.task.key)).unwrap_or(false)
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.is_interrupted() || self.is_halted()
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.res.host.is_stopped() && self.role != Role::Teardown
+            || self.stop.is_some_and(|it| it.load(Relaxed))
+    }
+
     fn wait(&self, mut child: Child) -> Result<CommandEnd> {
         let process = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
         let started = Instant::now();
@@ -235,9 +255,7 @@ impl<'a> RoleCommand<'a> {
             let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&TICK));
             let status = child.try_wait()?;
             // A signal to the whole process group may have ended the command too.
-            let stopped = self.res.host.is_stopped() && self.role != Role::Teardown
-                || self.stop.is_some_and(|it| it.load(Relaxed))
-                || status.is_none() && self.is_halted();
+            let stopped = self.is_interrupted() || status.is_none() && self.is_halted();
             match (status, self.timeout) {
                 (Some(status), _) if status.success() || !stopped => {
                     return Ok(CommandEnd::Exited(exit_code(status)));

@@ -184,6 +184,7 @@ fn restore_gates(spec: &mut Spec, before: &Spec, after: &Spec) {
     restore(&mut spec.selfcheck, &before.selfcheck, &after.selfcheck);
     restore(&mut spec.paths, &before.paths, &after.paths);
     restore(&mut spec.repositories, &before.repositories, &after.repositories);
+    restore(&mut spec.max_cost, &before.max_cost, &after.max_cost);
     restore(&mut spec.drift, &before.drift, &after.drift);
     if spec.drift == after.drift && after.drift == Drift::Merge {
         spec.drift = before.drift;

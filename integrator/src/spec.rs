@@ -1,9 +1,11 @@
 //! What a task is asked to do, and the rules that it lands by.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use iop_agents::{Agent, AgentProgram};
 use iop_guard::Guard;
 use iop_overlay::scope::{Access, Scope};
 use serde::{Deserialize, Serialize};
@@ -20,7 +22,7 @@ pub struct Spec {
     pub id: String,
     /// The worker's command: `run`, or `agent` for a task with a prompt. Without one, a person or
     /// an outside agent does the work, and the task is `open` until submitted.
-    pub run: Option<String>,
+    pub run: Option<Performer>,
     pub prompt: Option<String>,
     /// A free label, such as `implementation`.
     pub kind: Option<String>,
@@ -37,7 +39,7 @@ pub struct Spec {
     pub selfcheck: Option<String>,
     pub review: Option<Review>,
     /// Runs in the synced view after a conflict or a failed verify.
-    pub resolve: Option<String>,
+    pub resolve: Option<Performer>,
     /// All must pass on the candidate. A plain `verify` command is one check named `verify`.
     pub checks: Arc<[Check]>,
     pub verify_mode: VerifyMode,
@@ -70,6 +72,8 @@ pub struct Spec {
     pub attempts: u32,
     /// How often `resolve` may run in all. 0 counts as 1.
     pub resolve_attempts: u32,
+    /// The dollars that its agents may spend in all.
+    pub max_cost: Option<f64>,
 }
 
 impl Spec {
@@ -140,7 +144,16 @@ impl Spec {
 
     /// What makes it this task's work, and no other's: its prompt, or else its command.
     pub fn work(&self) -> Option<&str> {
-        self.prompt.as_deref().or(self.run.as_deref())
+        match (&self.prompt, &self.run) {
+            (Some(work), _) | (_, Some(Performer::Script(work))) => Some(work),
+            _ => None,
+        }
+    }
+
+    /// The agents that its roles name.
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        let reviewer = if let Some(Review::Command(it)) = &self.review { Some(it) } else { None };
+        self.run.iter().chain(reviewer).chain(&self.resolve).filter_map(Performer::agent)
     }
 
     /// A check, after all that it waits for. Checks are stored in such an order.
@@ -159,7 +172,45 @@ impl Spec {
 #[serde(rename_all = "lowercase")]
 pub enum Review {
     Manual,
-    Command(String),
+    Command(Performer),
+}
+
+/// Who does a role.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Performer {
+    /// For `sh -c`.
+    Script(String),
+    Agent(Agent),
+}
+
+impl Performer {
+    /// What the user chose of the command that is run.
+    pub fn command_line(&self) -> String {
+        match self {
+            Self::Script(script) => script.clone(),
+            Self::Agent(agent) => format!("{} {}", agent.program, agent.args.join(" ")),
+        }
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        if let Self::Agent(agent) = self { Some(agent) } else { None }
+    }
+}
+
+impl From<&str> for Performer {
+    fn from(script: &str) -> Self {
+        Self::Script(script.into())
+    }
+}
+
+impl fmt::Display for Performer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Script(script) => f.write_str(script),
+            Self::Agent(agent) => agent.fmt(f),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -249,6 +300,8 @@ pub enum Drift {
 #[serde(default)]
 pub struct Overrides {
     pub verify: Option<String>,
+    /// Does the tasks that have a prompt.
+    pub agent: Option<AgentProgram>,
     pub setup: Option<String>,
     pub isolation: Option<Isolation>,
     pub tries: Option<u32>,
@@ -261,6 +314,7 @@ impl Overrides {
         Self {
             verify: self.verify.clone().or_else(|| earlier.verify.clone()),
             setup: self.setup.clone().or_else(|| earlier.setup.clone()),
+            agent: self.agent.clone().or_else(|| earlier.agent.clone()),
             isolation: self.isolation.or(earlier.isolation),
             tries: self.tries.or(earlier.tries),
             unguarded: self.unguarded || earlier.unguarded,
@@ -275,6 +329,13 @@ impl Overrides {
             (spec.setup, spec.setup_inputs) = (self.setup.clone(), Vec::new());
         }
         self.verify.iter().for_each(|command| spec.set_verify(command));
+        // A table for the same program keeps its model and arguments.
+        let set = spec.run.as_ref().and_then(Performer::agent).map(|it| &it.program);
+        if let Some(program) =
+            self.agent.as_ref().filter(|it| spec.prompt.is_some() && set != Some(it))
+        {
+            spec.run = Some(Performer::Agent(program.clone().into()));
+        }
         Spec { isolation: self.isolation.unwrap_or(spec.isolation), ..spec }
     }
 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use iop_agents::AgentProgram;
 use iop_integrator::api::{RunChoice, RunOptions, RunRequest};
 use iop_integrator::shard::Shard;
 use iop_integrator::spec::{Isolation, Overrides, Spec};
@@ -11,17 +12,23 @@ use iop_overlay::{Error, Result};
 use super::arguments::{isolation_parser, not_blank};
 use super::report::{self, ReportFiles};
 use crate::output::progress::Show;
-use crate::plan::Plan;
+use crate::plan::{Plan, Settings};
 use crate::session::{DONE, Exit, Global, Intent, UNFINISHED};
 
 /// Run a plan or some commands as tasks, and land their work; running it again resumes
 #[derive(clap::Args)]
 pub struct RunCommand {
-    /// A TOML plan or a Markdown checklist [default: iop.toml, unless -t is given]
+    /// A TOML plan or a Markdown checklist [default: iop.toml, unless -t or -p is given]
     plan: Option<PathBuf>,
     /// Add a task that runs CMD; its id is the first of t1, t2, … that no unfinished task has
     #[arg(short, long = "task", value_name = "CMD", value_parser = not_blank, allow_hyphen_values = true)]
     tasks: Vec<String>,
+    /// Add a task that gives TEXT to the agent; such tasks follow those of -t
+    #[arg(short, long = "prompt", value_name = "TEXT", value_parser = not_blank, allow_hyphen_values = true)]
+    prompts: Vec<String>,
+    /// The agent for every task that has a prompt [default: the `agent` setting]
+    #[arg(long, value_name = "NAME", value_parser = ["claude", "codex", "opencode"])]
+    agent: Option<String>,
     /// Start a new run of the plan, whatever earlier runs did
     #[arg(long)]
     new: bool,
@@ -63,28 +70,28 @@ impl RunCommand {
         let export = export.transpose()?.map(|dir| (self.shard.unwrap_or(Shard::WHOLE), dir));
         let mut session = global.open(Intent::Start)?;
         let path = self.plan.as_ref().map(|it| global.dir().map(|dir| dir.join(it))).transpose()?;
-        let plan = match path.is_none() && !self.tasks.is_empty() {
+        let has_line = !(self.tasks.is_empty() && self.prompts.is_empty());
+        let plan = match path.is_none() && has_line {
             true => Plan { settings: session.settings.clone(), ..Plan::default() },
             false => session.load_plan(path.as_deref())?,
         };
         session.adopt(plan.settings);
         let options = session.pin_options()?;
-        let is_empty = plan.tasks.is_empty() && plan.done.is_empty() && self.tasks.is_empty();
+        let is_empty = plan.tasks.is_empty() && plan.done.is_empty() && !has_line;
         if is_empty && (export.is_some() || session.api.reports().version()? == 0) {
             return Err(Error::usage("there is nothing to run").hint(
-                "give commands with `-t CMD`, or write a plan: `iop-agent init` starts one",
+                "give commands with `-t CMD` or prompts with `-p TEXT`, or write a plan: `iop-agent init` starts one",
             ));
         }
         session.supervise(if session.json { Show::Events } else { Show::Tasks })?;
 
-        let given =
-            |run: &String| Spec { run: Some(run.clone()), ..session.settings.defaults.clone() };
         let request = RunRequest {
-            plan: path.or_else(|| self.tasks.is_empty().then(|| session.default_plan())),
+            plan: path.or_else(|| (!has_line).then(|| session.default_plan())),
             planned: plan.tasks,
-            given: self.tasks.iter().map(given).collect(),
+            given: self.given(&session.settings)?,
             choice: self.choice(),
             overrides: Overrides {
+                agent: self.agent.as_deref().map(AgentProgram::named).transpose()?,
                 verify: self.verify,
                 setup: self.setup,
                 isolation: self.isolation,
@@ -99,6 +106,19 @@ impl RunCommand {
         report.ended.and(session.fail_if_stopped("run"))?;
         let mut asked = report.asked.iter().filter_map(|key| situation.task(key));
         Ok(if asked.all(|task| report.goal.is_met(&situation, task)) { DONE } else { UNFINISHED })
+    }
+
+    /// The tasks of the command line.
+    fn given(&self, settings: &Settings) -> Result<Vec<Spec>> {
+        if !self.prompts.is_empty() && self.agent.is_none() && settings.agent.is_none() {
+            let name = iop_agents::installed().into_iter().next().unwrap_or(AgentProgram::Claude);
+            return Err(Error::usage("`-p` needs an agent")
+                .hint(format!("add `--agent {name}`, or set `agent` in iop.toml")));
+        }
+        let commands = self.tasks.iter().map(|it| (Some(it.as_str().into()), None));
+        let prompts = self.prompts.iter().map(|it| (settings.agent.clone(), Some(it.clone())));
+        let spec = |(run, prompt)| Spec { run, prompt, ..settings.defaults.clone() };
+        Ok(commands.chain(prompts).map(spec).collect())
     }
 
     fn choice(&self) -> RunChoice {

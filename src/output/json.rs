@@ -78,6 +78,7 @@ pub fn task(api: &Api, situation: &Situation, task: &Task) -> Value {
     value["port"] = json!(view.as_ref().and_then(|view| view.port));
     value["server_pid"] = json!(view.and_then(|view| view.server));
     value["held_by"] = json!(situation.holder(task).map(|it| situation.name(it)));
+    value["agent"] = json!(api.agents().status(task));
     value["next"] = json!(situation.action(task));
     value
 }

@@ -88,7 +88,12 @@ impl Reporter {
                 self.say(format!("{} {}", style("note:").for_stderr().yellow(), plain(text)))
             }
             Update::Changed(task) if shown.show != Show::Little => self.changed(task, &mut shown),
-            Update::Changed(_) => {}
+            Update::Agent(task, status) if events => {
+                super::json(
+                    &json!({"event": "agent", "id": task.id(), "run": task.run, "agent": status}),
+                );
+            }
+            Update::Changed(_) | Update::Agent(..) => {}
         }
     }
 

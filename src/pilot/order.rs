@@ -133,7 +133,7 @@ fn spec_for(session: &Session, work: &NewWork) -> Result<Spec> {
     let given = |text: &Option<String>| text.clone().filter(|it| !it.trim().is_empty());
     let defaults = session.settings.defaults.clone();
     match (given(&work.prompt), given(&work.command)) {
-        (None, run @ Some(_)) => Ok(Spec { run, ..defaults }),
+        (None, Some(run)) => Ok(Spec { run: Some(run.as_str().into()), ..defaults }),
         (prompt @ Some(_), None) => {
             Ok(Spec { prompt, run: session.settings.agent.clone(), ..defaults })
         }

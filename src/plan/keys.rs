@@ -51,6 +51,7 @@ pub const TASK_DEFAULTS: &[&str] = &[
     "allow_other",
     "timeout",
     "attempts",
+    "max_cost",
     "patience",
 ];
 

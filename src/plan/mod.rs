@@ -1,5 +1,6 @@
 //! Settings and plans, read from the user's file, the workspace's `iop.toml` and a plan file.
 
+mod agent;
 mod checklist;
 mod declarations;
 mod id;

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use iop_integrator::api::Templates;
-use iop_integrator::spec::Spec;
+use iop_integrator::spec::{Performer, Spec};
 use iop_overlay::scope::Access;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settings {
     /// The top-level task keys, for tasks given on the command line: no id, `run` or `prompt`.
     pub defaults: Spec,
-    pub agent: Option<String>,
+    pub agent: Option<Performer>,
     pub jobs: Option<usize>,
     /// In bytes.
     pub store_limit: u64,

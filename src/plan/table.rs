@@ -172,6 +172,11 @@ impl<'a> TomlEntry<'a> {
         count.ok_or_else(|| self.expected("a whole number of at least 1", "2"))
     }
 
+    pub fn dollars(&self) -> Result<f64> {
+        let amount = self.deserialize().filter(|it: &f64| it.is_finite() && *it >= 0.01);
+        amount.ok_or_else(|| self.expected("a number of dollars, of at least 0.01", "5.00"))
+    }
+
     /// One of an enum's names, which `names` lists for the error.
     pub fn choice<T: DeserializeOwned>(&self, names: &[&str]) -> Result<T> {
         let what = format!("one of {}", names.join(", "));

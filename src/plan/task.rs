@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use iop_integrator::paths::Paths;
-use iop_integrator::spec::{Review, Spec};
+use iop_integrator::spec::{Performer, Review, Spec};
 use iop_overlay::Result;
 
+use super::agent::performer;
 use super::declarations::Declarations;
 use super::keys;
 use super::limits::PlanBudget;
@@ -18,7 +19,7 @@ use super::table::{TomlEntry, TomlTable};
 #[derive(Clone, Default)]
 pub struct TaskKeys<'a> {
     pub spec: Spec,
-    pub agent: Option<String>,
+    pub agent: Option<Performer>,
     /// `agent` was set nearer to the task than `run` was.
     agent_wins: bool,
     pub verify: Option<LocatedText<'a>>,
@@ -58,9 +59,9 @@ impl<'a> TaskKeys<'a> {
         let spec = &mut self.spec;
         let command = || entry.optional(TomlEntry::command);
         match entry.key.as_str() {
-            "run" => spec.run = command()?,
+            "run" => spec.run = command()?.map(Performer::Script),
             "prompt" => spec.prompt = entry.optional(TomlEntry::text)?,
-            "agent" => self.agent = command()?,
+            "agent" => self.agent = entry.optional(performer)?,
             "kind" => spec.kind = entry.optional(TomlEntry::text)?,
             "setup" => spec.setup = command()?,
             "teardown" => spec.teardown = command()?,
@@ -68,12 +69,12 @@ impl<'a> TaskKeys<'a> {
             "setup_inputs" => spec.setup_inputs = globs(entry.words()?)?,
             "prepare" => spec.prepare = command()?,
             "selfcheck" => spec.selfcheck = command()?,
-            "review" => spec.review = command()?.map(review),
+            "review" => spec.review = entry.optional(performer)?.map(review),
             "verify" => {
                 self.verify = command()?.map(|text| LocatedText { text, place: entry.place })
             }
             "verify_timeout" => self.verify_timeout = entry.optional(TomlEntry::duration)?,
-            "resolve" => spec.resolve = command()?,
+            "resolve" => spec.resolve = entry.optional(performer)?,
             "verify_mode" => spec.verify_mode = entry.choice(&["serial", "parallel", "batch"])?,
             "resolve_attempts" => spec.resolve_attempts = entry.count()?,
             "paths" => spec.paths = globs(entry.words()?)?,
@@ -92,6 +93,7 @@ impl<'a> TaskKeys<'a> {
             "allow_other" => spec.allow_other = entry.flag()?,
             "timeout" => spec.timeout = entry.optional(TomlEntry::duration)?,
             "patience" => spec.patience = entry.optional(TomlEntry::duration)?,
+            "max_cost" => spec.max_cost = entry.optional(TomlEntry::dollars)?,
             "attempts" => spec.attempts = entry.count()?,
             _ => {}
         }
@@ -101,8 +103,8 @@ impl<'a> TaskKeys<'a> {
     /// About how many bytes a copy takes beyond its fixed size.
     pub fn weight(&self) -> Result<usize> {
         let words = self.repositories.iter().chain(&self.verify).map(|word| &word.text);
-        let texts = weigh(words.chain(&self.agent).chain(&self.spec.paths));
-        Ok(texts + serde_json::to_vec(&self.spec)?.len())
+        let texts = weigh(words.chain(&self.spec.paths));
+        Ok(texts + serde_json::to_vec(&(&self.spec, &self.agent))?.len())
     }
 
     pub fn finish(self, scope: &Declarations) -> Result<Spec> {
@@ -123,10 +125,10 @@ fn weigh<'t>(texts: impl Iterator<Item = &'t String>) -> usize {
     texts.map(|text| 2 * size_of::<String>() + text.len()).sum()
 }
 
-fn review(command: String) -> Review {
-    match command.trim().eq_ignore_ascii_case("manual") {
-        true => Review::Manual,
-        false => Review::Command(command),
+fn review(reviewer: Performer) -> Review {
+    match reviewer {
+        Performer::Script(word) if word.trim().eq_ignore_ascii_case("manual") => Review::Manual,
+        reviewer => Review::Command(reviewer),
     }
 }
 

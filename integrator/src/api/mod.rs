@@ -3,6 +3,7 @@
 //!
 //! A task is given by name: `ID`, or `RUN/ID`. An error's [`iop_overlay::Fault`] says what sort it is.
 
+mod agents;
 mod alerts;
 mod by_hand;
 mod checkpoints;
@@ -15,6 +16,7 @@ mod runs;
 mod tasks;
 mod watch;
 
+pub use agents::AgentApi;
 pub use checkpoints::CheckpointApi;
 pub use choices::BulkVerb;
 pub use open::{Api, OpenMode, OpenOptions};
@@ -25,6 +27,7 @@ pub use runs::{ImportRequest, RunApi, RunOptions, RunReport};
 pub use tasks::TaskApi;
 pub use watch::ChangeWatch;
 
+pub use crate::agent_status::AgentStatus;
 pub use crate::alert::Alert;
 pub use crate::branch::{BranchCommit, NewBranch};
 pub use crate::collect::KEPT_FOR;

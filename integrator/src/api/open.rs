@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use iop_overlay::{Result, State};
 
+use super::agents::AgentApi;
 use super::checkpoints::CheckpointApi;
 use super::queue::QueueApi;
 use super::reports::ReportApi;
@@ -76,6 +77,7 @@ impl Api {
         let res = Resources {
             root: root.into(),
             orphaned,
+            rate_limits: Default::default(),
             ledger,
             storage: Storage::new(state, exists && !read_only),
             host: Host::new(program, observer.clone()),
@@ -108,6 +110,11 @@ impl Api {
     /// A task's checkpoints, and forks.
     pub fn checkpoints(&self) -> CheckpointApi<'_> {
         CheckpointApi(&self.res)
+    }
+
+    /// Talking to a task's agent.
+    pub fn agents(&self) -> AgentApi<'_> {
+        AgentApi(&self.res)
     }
 
     /// Landing, and the user's hand on the queue.

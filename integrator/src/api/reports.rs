@@ -99,7 +99,7 @@ impl ReportApi<'_> {
                 Err(keys) => situation = self.situation(Selection::Current(&keys))?,
             }
         }
-        Ok(situation.next().map(|(task, action)| self.brief(&situation, task, action)))
+        situation.next().map(|(task, action)| self.brief(&situation, task, action)).transpose()
     }
 
     /// What a plan still needs, or else its tasks.
@@ -133,7 +133,7 @@ impl ReportApi<'_> {
         situation: &Situation,
         task: Option<&Task>,
         mut action: NextAction,
-    ) -> NextStep {
+    ) -> Result<NextStep> {
         let (mut view, mut prompt) = (None, None);
         let in_view = matches!(action.role, Role::Worker | Role::Reviewer | Role::Resolver);
         if let Some(task) = task.filter(|_| in_view) {
@@ -141,14 +141,19 @@ impl ReportApi<'_> {
             view = place.as_ref().map(|it| it.path.clone());
             if place.is_some_and(|it| it.mounted) || action.command.contains(" task sync ") {
                 let shown = view.as_ref().map_or("its view".into(), |it| it.display().to_string());
-                prompt = self.0.rulebook.preferences.templates.fill(action.role, task, &shown);
+                prompt = self.0.rulebook.preferences.templates.fill(
+                    &self.0.ledger,
+                    action.role,
+                    task,
+                    &shown,
+                )?;
             } else {
                 let (command, reason) =
                     (format!("task mount {}", situation.name(task)), "its view is needed");
                 action = NextAction::new(Role::Integrator, command, reason);
             }
         }
-        NextStep { action, task: task.cloned(), view, prompt }
+        Ok(NextStep { action, task: task.cloned(), view, prompt })
     }
 
     pub fn view(&self, task: &Task) -> Option<ViewPlace> {

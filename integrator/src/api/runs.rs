@@ -128,6 +128,7 @@ impl RunApi<'_> {
         }
         let (chosen, whole) = start::choose(res, request, shard.is_some())?;
         let (number, specs) = (chosen.run.number, shard.unwrap_or(Shard::WHOLE).share(&whole));
+        require_agents(res, number, &specs, &request.overrides)?;
         for spec in specs.iter().filter(|_| shard.is_some() && request.choice != RunChoice::New) {
             // Exports are named by id, so other work must neither pass for the plan's nor lose its file.
             let known = res.ledger.read(|rows| rows.namesakes(&spec.id))?;
@@ -177,6 +178,26 @@ impl RunApi<'_> {
         let ended = reviewed.and(driver::leave_views(res, &keys, true));
         Ok(RunReport { goal, asked: keys.clone(), involved: keys, ended })
     }
+}
+
+/// Refuses, before anything is pinned, an agent that a task still needs and that is not installed.
+fn require_agents(res: &Resources, run: u64, specs: &[Spec], overrides: &Overrides) -> Result<()> {
+    let mut found = Vec::new();
+    for spec in specs.iter().filter(|it| overrides.agent.is_some() || it.agents().next().is_some())
+    {
+        let known = res.ledger.read(|rows| rows.in_run(run, &spec.id))?;
+        if known.as_ref().is_some_and(|it| it.is_finished()) {
+            continue;
+        }
+        let overrides = known.map_or(overrides.clone(), |it| overrides.or(&it.overrides));
+        for agent in overrides.lay_over(spec.clone()).agents() {
+            if !found.contains(&agent.program) {
+                agent.require()?;
+                found.push(agent.program.clone());
+            }
+        }
+    }
+    Ok(())
 }
 
 struct EnteredRun {

@@ -2,9 +2,10 @@
 //!
 //! Each step is stored before the next starts, so any later command can take up where this stopped.
 
-use iop_overlay::{Error, Result, Snapshot, View};
+use iop_overlay::{Error, Fault, Result, Snapshot, View};
 
 use super::tries;
+use super::work::{boot, work};
 use super::{checkpoints, gate, prepare, review, sync};
 use crate::ledger::Survive;
 use crate::resources::Resources;
@@ -15,11 +16,6 @@ use crate::task::{
 };
 use crate::views::{self, ViewInUse};
 use crate::workspace_lock::WorkspaceLock;
-
-/// Names this start of the machine.
-fn boot() -> Option<String> {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
-}
 
 /// Runs a task's commands until it is queued or blocked, needs a person, or is stopped. The caller
 /// holds its claim.
@@ -105,31 +101,6 @@ pub fn open_view(res: &Resources, key: &TaskKey) -> Result<(Task, ViewInUse)> {
     }
 }
 
-fn work(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> Result<Task> {
-    let (role, script) = match task.synced {
-        Some(_) => (Role::Resolver, &task.spec.resolve),
-        None => (Role::Worker, &task.spec.run),
-    };
-    let Some(script) = script else {
-        return res.ledger.append(&task.key, Survive::Crash, TaskEvent::Opened);
-    };
-    checkpoints::before_work(res, task, view, role)?;
-    let task = res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::Started { role })?;
-    let mut command = RoleCommand::new(res, &task, role, view, snapshot)?;
-    let (templates, path) =
-        (&res.rulebook.preferences.templates, view.path().display().to_string());
-    command.prompt = match role {
-        Role::Worker => templates.for_agent(&task, &path),
-        _ => templates.fill(role, &task, &path),
-    };
-    let result = command.run(script)?;
-    let event = match result.failure(BlockerKind::Worker, &role.to_string()) {
-        None => TaskEvent::WorkDone { boot: boot() },
-        Some(blocker) => TaskEvent::Failed(blocker),
-    };
-    command.conclude(&result, event)
-}
-
 fn check(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> Result<Task> {
     if matches!(&task.state, TaskState::Checking { boot: then @ Some(_) } if *then != boot()) {
         let summary = "the machine restarted before its work was frozen, so some may be missing";
@@ -174,6 +145,10 @@ pub fn submit(res: &Resources, key: &TaskKey) -> Result<Task> {
 
 /// Turns an error of iop-agent's own, met while a task ran, into a blocker of that task alone.
 pub fn block_on_error(res: &Resources, key: &TaskKey, error: &Error) -> Result<()> {
+    // Such as a failed login, which is no task's fault.
+    if error.fault == Fault::Stopped {
+        return Err(error.clone());
+    }
     res.ledger.write(Survive::Crash, |rows| match rows.task(key)? {
         task if task.is_automatic() => {
             let retry = task.stage() == Stage::Running;

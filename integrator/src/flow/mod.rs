@@ -1,6 +1,7 @@
 //! A task's way from its plan to the queue, and out of it again when it must be resolved.
 
 pub mod advance;
+pub mod agent_turn;
 pub mod changes;
 pub mod checkpoints;
 pub mod dispatch;
@@ -15,3 +16,4 @@ pub mod start;
 pub mod stop;
 pub mod sync;
 pub mod tries;
+pub mod work;

@@ -1,33 +1,45 @@
-//! Review, by a command or by hand. An approval is for one change set's hash.
+//! Review, by a command, by an agent or by hand. An approval is for one change set's hash.
 
+use iop_agents::{Permissions, ReviewRequest, ReviewVerdict, one_line};
 use iop_overlay::{Error, Hash, Result, Snapshot, View};
 
+use super::agent_turn::{self, AgentRequest};
 use super::changes::ViewChanges;
 use crate::ledger::Survive;
 use crate::patch::Patch;
 use crate::resources::Resources;
 use crate::role::{CommandResult, RoleCommand};
-use crate::spec::Review;
+use crate::spec::{Performer, Review};
 use crate::task::{Approval, Blocker, BlockerKind, Role, Task, TaskEvent, TaskKey, TaskState};
 use crate::views;
 use crate::workspace_lock::WorkspaceLock;
 
+/// What a reviewer made of a change.
+enum ReviewAnswer {
+    Approved(Approval),
+    /// The worker can mend this.
+    Rejected(Blocker),
+    /// The reviewer failed, which another attempt by the worker would not mend.
+    Missing(Blocker),
+}
+
 pub fn by_command(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> Result<Task> {
-    let (Some(Review::Command(script)), Some(revision)) = (&task.spec.review, task.revision())
+    let (Some(Review::Command(reviewer)), Some(revision)) = (&task.spec.review, task.revision())
     else {
         return Ok(task.clone());
     };
     let change_set = res.storage.change_set(revision.change_set)?;
     let patch = Patch::new(task.scope(), &change_set.operations, &change_set).bytes()?;
-    let (command, result) =
-        run_reviewer(res, task, view, snapshot, &patch, change_set.hash, script)?;
-    let failure = match result.failure(BlockerKind::Review, "review") {
-        None => voided(res, task)?,
-        failure => failure,
+    let mut command = RoleCommand::new(res, task, Role::Reviewer, view, snapshot)?;
+    let (answer, result) = run_reviewer(res, &mut command, reviewer, &patch, change_set.hash)?;
+    let event = match answer {
+        ReviewAnswer::Approved(approval) => {
+            voided(res, task)?.map_or(TaskEvent::Approved(approval), TaskEvent::Failed)
+        }
+        ReviewAnswer::Rejected(blocker) => TaskEvent::Failed(blocker),
+        ReviewAnswer::Missing(blocker) => TaskEvent::Blocked(blocker),
     };
-    let by = format!("`{}`", script.trim().lines().next().unwrap_or_default());
-    let approval = Approval { change_set: change_set.hash, by, reason: None };
-    command.conclude(&result, failure.map_or(TaskEvent::Approved(approval), TaskEvent::Failed))
+    command.conclude(&result, event)
 }
 
 /// Runs the reviewer on any change in any view, and records no verdict. `None` if it approves.
@@ -39,26 +51,59 @@ pub fn ask(
     patch: &[u8],
     change_set: Hash,
 ) -> Result<Option<Blocker>> {
-    let Some(Review::Command(script)) = &task.spec.review else { return Ok(None) };
-    let (_, result) = run_reviewer(res, task, view, snapshot, patch, change_set, script)?;
-    Ok(result.failure(BlockerKind::Review, "review"))
+    let Some(Review::Command(reviewer)) = &task.spec.review else { return Ok(None) };
+    let mut command = RoleCommand::new(res, task, Role::Reviewer, view, snapshot)?;
+    Ok(match run_reviewer(res, &mut command, reviewer, patch, change_set)?.0 {
+        ReviewAnswer::Approved(_) => None,
+        ReviewAnswer::Rejected(blocker) | ReviewAnswer::Missing(blocker) => Some(blocker),
+    })
 }
 
-fn run_reviewer<'a>(
-    res: &'a Resources,
-    task: &'a Task,
-    view: &'a View,
-    snapshot: &Snapshot,
+fn run_reviewer(
+    res: &Resources,
+    command: &mut RoleCommand,
+    reviewer: &Performer,
     patch: &[u8],
     change_set: Hash,
-    script: &str,
-) -> Result<(RoleCommand<'a>, CommandResult)> {
-    let mut command = RoleCommand::new(res, task, Role::Reviewer, view, snapshot)?;
+) -> Result<(ReviewAnswer, CommandResult)> {
+    let (task, templates) = (command.task, &res.rulebook.preferences.templates);
     command.variables.push(("IOP_DIFF_FILE", command.hand_over("diff", patch)?.into()));
     command.variables.push(("IOP_CHANGE_SET", change_set.to_string().into()));
-    let templates = &res.rulebook.preferences.templates;
-    command.prompt = templates.fill(command.role, task, &view.path().display().to_string());
-    command.run(script).map(|result| (command, result))
+    let path = agent_turn::directory(command).display().to_string();
+    let approval = |by, reason| ReviewAnswer::Approved(Approval { change_set, by, reason });
+    let agent = match reviewer {
+        Performer::Agent(agent) => agent,
+        Performer::Script(script) => {
+            command.prompt = templates.fill(&res.ledger, command.role, task, &path)?;
+            let result = command.run(script)?;
+            let by = format!("`{}`", script.trim().lines().next().unwrap_or_default());
+            let failure = result.failure(BlockerKind::Review, "review");
+            return Ok((failure.map_or(approval(by, None), ReviewAnswer::Rejected), result));
+        }
+    };
+    let instructions = templates.for_reviewing_agent(task, &path);
+    let review = ReviewRequest::new(&instructions, patch, &agent_turn::files(res, task)?)?;
+    let (prompt, news, permissions) = (review.prompt.clone(), String::new(), Permissions::Review);
+    let turn = agent_turn::take(res, command, AgentRequest { agent, prompt, news, permissions })?;
+    let (by, message) = (agent.program.to_string(), turn.answer().unwrap_or_default());
+    let blocker =
+        |summary, evidence| Blocker { evidence, ..Blocker::new(BlockerKind::Review, summary) };
+    let answer = match (turn.failure(BlockerKind::Review, "review"), review.verdict(message)) {
+        // A retry would run the worker again; a submit runs the review again.
+        (Some(failure), _) => ReviewAnswer::Missing(Blocker { retry: false, ..failure }),
+        (_, None) => {
+            ReviewAnswer::Missing(blocker(format!("{by} gave no verdict"), message.into()))
+        }
+        (_, Some(verdict)) if verdict.approved => {
+            approval(by, Some(one_line(&verdict.reasons, 500)))
+        }
+        (_, Some(ReviewVerdict { reasons, .. })) => {
+            let first = one_line(&reasons, 100);
+            let rest = if first == reasons.trim() { String::new() } else { reasons };
+            ReviewAnswer::Rejected(blocker(format!("rejected by {by}: {first}"), rest))
+        }
+    };
+    Ok((answer, turn.result))
 }
 
 /// The blocker of a reviewed task whose view no longer holds the source that was reviewed.

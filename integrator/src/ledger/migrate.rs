@@ -104,6 +104,7 @@ impl Format1Task {
             inherited: self.prior,
             approval: self.approval,
             waived: self.waived,
+            agent: Default::default(),
             settlement: None,
             drift_merges: 0,
             stopped_in: None,

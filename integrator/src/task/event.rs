@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use iop_agents::one_line;
 use iop_overlay::layer::CheckpointId;
 use iop_overlay::view::Backing;
 use iop_overlay::{Hash, RepoPath, pin};
 use serde::{Deserialize, Serialize};
 
+use super::agent::AgentReport;
 use super::blocker::Blocker;
 use super::facts::{
     Approval, InheritedChanges, Pin, Revision, Role, Sheddable, TaskCheckpoint, TaskFacts, TaskKey,
@@ -100,6 +102,13 @@ pub enum TaskEvent {
     Started {
         role: Role,
     },
+    /// An agent has begun a conversation, or ended a turn.
+    Conversed {
+        role: Role,
+        report: AgentReport,
+    },
+    /// The user gives its agent one more turn.
+    Told(String),
     /// The role that was to run has no command, so a person takes it.
     Opened,
     WorkDone {
@@ -226,6 +235,11 @@ impl fmt::Display for TaskEvent {
             Self::SetupPassed { name } if name.starts_with('(') => "prepare passed".into(),
             Self::SetupPassed { name } => format!("the setup of {name} passed"),
             Self::Started { role } => format!("{role} started"),
+            Self::Conversed { role, report } => match &report.answer {
+                Some(answer) => format!("{role} said: {}", one_line(answer, 80)),
+                None => format!("{role} used {} tokens", report.added.tokens),
+            },
+            Self::Told(text) => format!("told: {}", one_line(text, 80)),
             Self::Opened => "opened for work by hand".into(),
             Self::WorkDone { .. } => "work done".into(),
             Self::Failed(blocker) => format!("failed: {}", blocker.summary),

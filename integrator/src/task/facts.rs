@@ -11,11 +11,12 @@ use iop_overlay::view::Backing;
 use iop_overlay::{Hash, RepoPath, Scope, pin};
 use serde::{Deserialize, Serialize};
 
+use super::agent::AgentRecord;
 use super::blocker::Blocker;
 use super::settlement::Settlement;
 use super::words::display_as_stored;
 use crate::patch::Totals;
-use crate::spec::{Overrides, Review, Spec};
+use crate::spec::{Overrides, Performer, Review, Spec};
 
 display_as_stored!(Stage, Role);
 
@@ -246,6 +247,8 @@ pub struct TaskFacts {
     pub approval: Option<Approval>,
     /// The change set whose `scope` blocker the user overruled.
     pub waived: Option<Hash>,
+    #[serde(default)]
+    pub agent: AgentRecord,
     /// The conflict that was settled for the landing that it has, or is about to have.
     #[serde(default)]
     pub settlement: Option<Settlement>,
@@ -361,6 +364,15 @@ impl TaskFacts {
             Stage::Running | Stage::Checking => true,
             Stage::Reviewing => matches!(self.spec.review, Some(Review::Command(_))),
             _ => false,
+        }
+    }
+
+    /// Who works in its view next. With no resolver, its own agent can be told to settle a conflict.
+    pub fn performer(&self) -> Option<&Performer> {
+        let is_told = self.spec.prompt.is_some() && !self.agent.unanswered().is_empty();
+        match self.synced {
+            Some(_) => self.spec.resolve.as_ref().or(self.spec.run.as_ref().filter(|_| is_told)),
+            None => self.spec.run.as_ref(),
         }
     }
 

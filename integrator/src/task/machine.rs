@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::blocker::{Blocker, BlockerKind};
 use super::event::{Moment, NewTask, TaskEvent, TimelineEntry};
 use super::facts::{
-    InheritedChanges, Pin, Revision, Stacking, TaskCheckpoint, TaskFacts, TaskState,
+    InheritedChanges, Pin, Revision, Role, Stacking, TaskCheckpoint, TaskFacts, TaskState,
 };
 
 /// A task's facts, which can be read and never set.
@@ -54,6 +54,7 @@ impl Task {
             inherited: None,
             approval: None,
             waived: None,
+            agent: Default::default(),
             settlement: None,
             drift_merges: 0,
             stopped_in: None,
@@ -114,6 +115,17 @@ impl Task {
             }
             E::Released => (*state == S::Waiting && has_revision, "is not held back"),
             E::Started { .. } | E::Opened => (matches!(state, S::Running { .. }), "is not to run"),
+            E::Conversed { .. } => (true, ""),
+            E::Told(_) if !has_work || matches!(state, S::Discarded { .. }) => {
+                (false, "has no view")
+            }
+            E::Told(_) => {
+                let has_resolver = task.synced.is_some() && task.spec.resolve.is_some();
+                (
+                    has_resolver || task.spec.prompt.is_some() && task.spec.run.is_some(),
+                    "has no agent",
+                )
+            }
             E::WorkDone { .. } => (task.has_started(), "is not at work"),
             E::Failed(_) => (task.is_automatic() || *state == S::Reviewing, "is not at work"),
             E::Blocked(_) => (!task.is_finished(), "has finished"),
@@ -191,6 +203,10 @@ impl Transition {
         match event {
             TaskEvent::Added(_) | TaskEvent::Migrated(_) => {}
             TaskEvent::Amended { spec, overrides, predecessors } => {
+                // Its agent would go on with what it was asked before.
+                if spec.prompt != task.spec.prompt {
+                    task.agent.conversations.clear();
+                }
                 (task.spec, task.overrides, task.predecessors) = (*spec, overrides, predecessors);
                 let approved = task.revision().is_some_and(|it| task.is_approved(it.change_set));
                 if task.is_queued() && !approved || task.state == TaskState::Reviewing && approved {
@@ -229,7 +245,16 @@ impl Transition {
                 task.state = TaskState::Running { started: true };
             }
             TaskEvent::Opened => self.enter(TaskState::Open),
-            TaskEvent::WorkDone { boot } => self.enter(TaskState::Checking { boot }),
+            TaskEvent::Conversed { role, report } => task.agent.take(report, role == Role::Worker),
+            TaskEvent::Told(text) => {
+                task.agent.told.push(text);
+                self.join_line();
+                self.enter(READY_TO_RUN);
+            }
+            TaskEvent::WorkDone { boot } => {
+                task.agent.answered = task.agent.told.len();
+                self.enter(TaskState::Checking { boot });
+            }
             TaskEvent::Failed(blocker) => self.fail(blocker),
             TaskEvent::Blocked(blocker) => self.block(blocker),
             TaskEvent::Submitted => {
@@ -370,6 +395,9 @@ impl Transition {
     }
 
     fn rewind(&mut self, to: &str, restart: bool) {
+        if !restart {
+            self.task.agent.forget();
+        }
         self.task.checkpoint(to).cloned().iter().for_each(|checkpoint| self.restore(checkpoint));
         let is_workers =
             |it: &Blocker| matches!(it.kind, BlockerKind::Worker | BlockerKind::Selfcheck);

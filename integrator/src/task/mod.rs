@@ -1,5 +1,6 @@
 //! A task: what is known of it, the events that change it, and the one function that applies them.
 
+mod agent;
 mod blocker;
 mod event;
 mod facts;
@@ -12,6 +13,7 @@ mod settlement;
 mod tests;
 mod words;
 
+pub use agent::{AgentRecord, AgentReport};
 pub use blocker::{Blocker, BlockerKind};
 pub use event::{Moment, NewTask, TaskEvent, TimelineEntry, now};
 pub use facts::{

@@ -26,10 +26,15 @@ impl Exec {
 
     pub fn run(self, global: &Global) -> Result<Exit> {
         let session = global.open(Intent::Change)?;
-        // These are for the command, which shares the terminal. A handler is not inherited.
-        for signal in [SIGINT, SIGQUIT] {
-            signal_hook::flag::register(signal, Arc::<AtomicBool>::default())?;
-        }
+        leave_signals_to_command()?;
         Ok(session.api.tasks().exec(&self.id, &self.command)? as Exit)
     }
+}
+
+/// The terminal's signals are for the command, which shares it. A handler is not inherited.
+pub fn leave_signals_to_command() -> Result<()> {
+    for signal in [SIGINT, SIGQUIT] {
+        signal_hook::flag::register(signal, Arc::<AtomicBool>::default())?;
+    }
+    Ok(())
 }

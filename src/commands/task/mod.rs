@@ -1,5 +1,6 @@
 //! `iop-agent task …`
 
+mod agent;
 mod checkpoint;
 mod diff;
 mod discard;
@@ -37,6 +38,9 @@ pub enum TaskCommand {
     Submit(TaskNames),
     /// End a task's role or its verify, and block it; `integrate retry` goes on from there
     Stop(TaskNames),
+    Tell(agent::Tell),
+    /// Open the agent's own interface on a task's conversation, in its view
+    Attach(TaskName),
     Approve(review::Approve),
     Reject(review::Reject),
     /// Move a task's view onto the present workspace, with markers where they conflict
@@ -65,6 +69,8 @@ impl TaskCommand {
             Self::Stop(names) => change_each(global, BulkVerb::Stop, &names, |it, id| {
                 it.api.tasks().stop(id).map(Some)
             }),
+            Self::Tell(command) => command.run(global),
+            Self::Attach(TaskName { id }) => agent::attach(global, &id),
             Self::Approve(command) => command.run(global),
             Self::Reject(command) => command.run(global),
             Self::Sync(TaskName { id }) => change(global, |api| api.tasks().sync(&id)),

@@ -42,10 +42,10 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     let review = spec
         .review
         .as_ref()
-        .map(|it| if let Review::Command(it) = it { it.clone() } else { "manual".into() });
+        .map(|it| if let Review::Command(it) = it { it.to_string() } else { "manual".into() });
     for (label, text) in [
         ("prompt", &spec.prompt),
-        ("run", &spec.run),
+        ("run", &spec.run.as_ref().map(ToString::to_string)),
         ("selfcheck", &spec.selfcheck),
         ("review", &review),
     ] {

@@ -36,7 +36,7 @@ fn the_reviewer_recipe_approves_only_on_a_final_approve() {
         panic!("the manual has no reviewer recipe");
     };
     let stand_in = "claude() { grep -q '^+new' && printf \"$ANSWER\" && exit $STATUS; }\n";
-    let script = stand_in.to_string() + &script;
+    let script = stand_in.to_string() + &script.to_string();
     let dir = workspace(&[("diff", "+new\n")]);
     for (answer, status, approves) in [
         ("Fine.\nAPPROVE\n\n", "0", true),

@@ -102,10 +102,10 @@ fn the_worker_is_the_nearest_run_or_agent() {
     let worker = |top: &str, own: &str| {
         toml(&format!("{top}\n[[task]]\nid = 'a'\n{own}")).unwrap().tasks.remove(0).run
     };
-    assert_eq!(worker("agent = 'A'", "prompt = 'p'").unwrap(), "A");
-    assert_eq!(worker("agent = 'A'", "prompt = 'p'\nrun = 'r'").unwrap(), "r");
-    assert_eq!(worker("run = 'R'", "prompt = 'p'\nagent = 'a'").unwrap(), "a");
-    assert_eq!(worker("run = 'R'", "").unwrap(), "R");
+    assert_eq!(worker("agent = 'A'", "prompt = 'p'").unwrap().to_string(), "A");
+    assert_eq!(worker("agent = 'A'", "prompt = 'p'\nrun = 'r'").unwrap().to_string(), "r");
+    assert_eq!(worker("run = 'R'", "prompt = 'p'\nagent = 'a'").unwrap().to_string(), "a");
+    assert_eq!(worker("run = 'R'", "").unwrap().to_string(), "R");
     assert_eq!(worker("agent = 'A'", ""), None);
     assert_eq!(worker("agent = 'A'", "prompt = 'p'\nagent = false"), None);
     assert_eq!(worker("", "prompt = 'p'"), None);
