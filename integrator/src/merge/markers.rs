@@ -11,12 +11,6 @@ const LINES_A_SIDE: usize = 12;
 const LINE_WIDTH: usize = 200;
 const TEXT_LIMIT: usize = 4096;
 
-/// Whether a whole conflict is left in `content`: a labelled `<` marker, a `=` marker and a
-/// labelled `>` marker, all of one size. Any `conflict-marker-size` is recognised.
-pub fn has_markers(content: &[u8]) -> bool {
-    !conflicts(content).is_empty()
-}
-
 /// The sign and size of the marker that a line is.
 fn marker(line: &[u8]) -> Option<(u8, usize)> {
     let sign = *line.first().filter(|sign| b"<|=>".contains(sign))?;
@@ -25,7 +19,7 @@ fn marker(line: &[u8]) -> Option<(u8, usize)> {
     ends_well.then_some((sign, size))
 }
 
-/// The lines of each conflict, counted from 0.
+/// The lines of each conflict, counted from 0. Any `conflict-marker-size` is recognised.
 fn conflicts(content: &[u8]) -> Vec<RangeInclusive<usize>> {
     let mut found = Vec::new();
     // For each marker size: where a conflict started, and whether its middle has come.

@@ -26,7 +26,7 @@ use bytes::Bytes;
 use iop_overlay::{Contents, Hash, Operation, RepoPath, Result, Version};
 use serde::{Deserialize, Serialize};
 
-pub use markers::{has_markers, resolutions};
+pub use markers::resolutions;
 use objects::MergeObjects;
 use overlap::Overlap;
 use settings::MergeSettings;

@@ -1,7 +1,5 @@
 //! Drivers, line ends and filters.
 
-use iop_integrator::merge::has_markers;
-
 use crate::fixture::{GONE, Outcome, Repository, merge, text};
 
 /// Merges the base, ours and theirs of the file `f` under `rule`.
@@ -38,7 +36,7 @@ fn markers_have_the_configured_size_and_style() {
     let style = [("merge.conflictStyle", "diff3")];
     let outcome = under(&style, "conflict-marker-size=3", ["0\n", "1\n", "2\n"]);
     assert_eq!(outcome.files["f"], "<<< workspace\n1\n||| base\n0\n===\n2\n>>> task\n");
-    assert!(has_markers(outcome.files["f"].as_bytes()));
+    assert!(outcome.merged.conflicts[0].hunks.contains("<<< workspace"));
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Content, renames, directories and cost.
 
-use iop_integrator::merge::has_markers;
-
 use crate::fixture::{GONE, Repository, merge, text};
 
 #[test]
@@ -87,7 +85,7 @@ fn a_conflict_has_markers_in_the_file_and_numbered_hunks() {
     let hunks = "    9  <<<<<<< workspace\n   10  ours\n   11  =======\n   \
                  12  \u{fffd}[2Jtheirs\n   13  >>>>>>> task\n";
     assert_eq!(outcome.merged.conflicts[0].hunks, hunks);
-    assert!(has_markers(outcome.files["f"].as_bytes()));
+    assert!(outcome.files["f"].contains("<<< workspace"));
     assert_eq!(outcome.files["g"], "g");
 }
 
@@ -103,13 +101,6 @@ fn hunks_are_bounded() {
     let outcome = merge(&[("f", &side("base"))], &[("f", &side("ours"))], &[("f", &side("task"))]);
     let hunks = &outcome.merged.conflicts[0].hunks;
     assert!(hunks.len() < 12_000 && hunks.ends_with("  ... and 49 more\n"), "{hunks}");
-}
-
-#[test]
-fn only_a_whole_conflict_counts_as_markers() {
-    assert!(has_markers(b"<<< a\r\n1\r\n||| base\r\n===\r\n2\r\n>>> b\r\n"));
-    assert!(!has_markers(b"Title\n=======\n>>>>>>> quoted\n"));
-    assert!(!has_markers(b"<<<<<<< a\n===\n>>>>>>> b\n"));
 }
 
 #[test]
