@@ -132,6 +132,7 @@ impl<'a> RoleCommand<'a> {
             true => StartPlace::View,
             false => res.host.start_place(guard, task.spec.cwd),
         };
+        crate::views::tell_git(view, snapshot, start == StartPlace::Workspace)?;
         let mut sandbox = crate::sandbox::of(view, snapshot, guard, start)?;
         // Every landing waits for the commands in other views, such as candidates.
         sandbox.background = is_own;

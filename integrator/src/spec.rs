@@ -37,6 +37,7 @@ pub struct Spec {
     /// Runs, unguarded, when it comes to need the user and when its run ends.
     pub notify: Option<String>,
     pub selfcheck: Option<String>,
+    pub changes: ChangeRule,
     pub review: Option<Review>,
     /// Runs in the synced view after a conflict or a failed verify.
     pub resolve: Option<Performer>,
@@ -283,6 +284,15 @@ pub enum VerifyMode {
     Batch,
 }
 
+/// Whether a task with a prompt has to change something.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChangeRule {
+    #[default]
+    Required,
+    Optional,
+}
+
 /// Which outside changes block a landing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -299,6 +309,8 @@ pub enum Drift {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Overrides {
+    /// The revision that it starts from. Such a task ends as a branch, and never lands.
+    pub from: Option<String>,
     pub verify: Option<String>,
     /// Does the tasks that have a prompt.
     pub agent: Option<AgentProgram>,
@@ -312,6 +324,7 @@ impl Overrides {
     /// These, and from `earlier` what these leave open.
     pub fn or(&self, earlier: &Self) -> Self {
         Self {
+            from: earlier.from.clone(),
             verify: self.verify.clone().or_else(|| earlier.verify.clone()),
             setup: self.setup.clone().or_else(|| earlier.setup.clone()),
             agent: self.agent.clone().or_else(|| earlier.agent.clone()),

@@ -48,6 +48,15 @@ impl<'a> WorkspaceLock<'a> {
 
     /// Pins the workspace as it is now. The snapshot is safe from gc while it is held.
     pub fn pin(&self, options: &pin::Options) -> Result<(Pin, Arc<Snapshot>)> {
+        self.pin_from(options, None)
+    }
+
+    /// As [`Self::pin`], with the source of a revision if one is given.
+    pub fn pin_from(
+        &self,
+        options: &pin::Options,
+        revision: Option<&str>,
+    ) -> Result<(Pin, Arc<Snapshot>)> {
         let (res, _span) = (self.res, tracing::debug_span!("pin").entered());
         self.require_own_tree()?;
         self.require_reconciled()?;
@@ -58,12 +67,16 @@ impl<'a> WorkspaceLock<'a> {
 
         let (progress, started) = (Arc::default(), std::time::Instant::now());
         res.observer.tell(Update::Pinning(&progress));
-        let mut pinned = pin::pin(&res.storage.state, &options, &progress);
+        let take = || match revision {
+            Some(revision) => pin::pin_revision(&res.storage.state, &options, &progress, revision),
+            None => pin::pin(&res.storage.state, &options, &progress),
+        };
+        let mut pinned = take();
         if lacks_room(&pinned) {
             let mut sweep = Sweep::new(false);
             let collected = collect::collect(res, collect::Thoroughness::ForRoom, &mut sweep);
             if collected.is_ok() && sweep.freed.contains_key("packs") {
-                pinned = pin::pin(&res.storage.state, &options, &progress);
+                pinned = take();
             }
         }
         disk::take_ballast(&res.storage.state);

@@ -1,5 +1,6 @@
 //! `iop-agent branch`
 
+use iop_integrator::api::NewBranch;
 use iop_overlay::Result;
 use serde_json::json;
 
@@ -31,23 +32,27 @@ impl BranchCommand {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let (session, name) = (global.open(Intent::Change)?, &self.name);
         let branches = session.api.queue().branch(name)?;
-        if global.json {
-            let each = branches.iter().map(|branch| {
+        report(global, name, &branches);
+        Ok(DONE)
+    }
+}
+
+pub fn report(global: &Global, name: &str, branches: &[NewBranch]) {
+    if global.json {
+        let each = branches.iter().map(|branch| {
                 json!({"path": json::path(&branch.work_tree), "base": branch.base, "commits": branch.commits})
             });
-            let each: Vec<_> = each.collect();
-            output::json(&json!({"schema": json::SCHEMA, "branch": name, "repositories": each}));
-            return Ok(DONE);
-        }
-        if branches.is_empty() {
-            output::line("no branch made: HEAD lacks no landed work");
-        }
-        for branch in &branches {
-            let count = output::count(branch.commits.len() as u64, "commit");
-            let commits = branch.commits.iter().map(|it| format!("  {:.8}  {}", it.id, it.subject));
-            let (place, commits) = (branch.work_tree.display(), output::list(commits));
-            output::line(output::plain(&format!("{name}: {count} in {place}\n{commits}")));
-        }
-        Ok(DONE)
+        let each: Vec<_> = each.collect();
+        output::json(&json!({"schema": json::SCHEMA, "branch": name, "repositories": each}));
+        return;
+    }
+    if branches.is_empty() {
+        output::line("no branch made: HEAD lacks no landed work");
+    }
+    for branch in branches {
+        let count = output::count(branch.commits.len() as u64, "commit");
+        let commits = branch.commits.iter().map(|it| format!("  {:.8}  {}", it.id, it.subject));
+        let (place, commits) = (branch.work_tree.display(), output::list(commits));
+        output::line(output::plain(&format!("{name}: {count} in {place}\n{commits}")));
     }
 }

@@ -35,6 +35,9 @@ pub struct RunCommand {
     /// Go on with the plan's run, and count what has landed as done although the plan has changed
     #[arg(long, conflicts_with = "new")]
     resume: bool,
+    /// Start the tasks from another commit; each ends as a branch, and nothing lands
+    #[arg(long, value_name = "REV", value_parser = not_blank, conflicts_with_all = ["export", "no_integrate"])]
+    from: Option<String>,
     /// Land only what passes CMD
     #[arg(long, value_name = "CMD", value_parser = not_blank)]
     verify: Option<String>,
@@ -91,6 +94,7 @@ impl RunCommand {
             given: self.given(&session.settings)?,
             choice: self.choice(),
             overrides: Overrides {
+                from: self.from,
                 agent: self.agent.as_deref().map(AgentProgram::named).transpose()?,
                 verify: self.verify,
                 setup: self.setup,

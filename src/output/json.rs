@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use iop_integrator::api::Situation;
+use iop_integrator::task::TaskState;
 use iop_integrator::task::{Blocker, SettledFile, Settlement, TaskCheckpoint};
 use iop_integrator::{Api, Task};
 use iop_overlay::path::{as_bytes, exact};
@@ -58,6 +59,7 @@ pub fn facts(task: &Task) -> Value {
         "state": task.stage(),
         "since": task.since,
         "ordinal": task.ordinal,
+        "branch": if let TaskState::Branched(name) = &task.state { json!(name) } else { Value::Null },
         "after": task.spec.after,
         "revision": (!task.revisions.is_empty()).then_some(task.revisions.len()),
         "change_set": revision.map(|it| it.change_set),

@@ -14,7 +14,7 @@ use super::{count, line, plain};
 pub fn state(state: Stage) -> StyledObject<String> {
     let text = style(format!("{:9}", state.to_string()));
     match state {
-        Stage::Landed => text.green(),
+        Stage::Landed | Stage::Branched => text.green(),
         Stage::Blocked | Stage::Absent => text.red(),
         Stage::Waiting | Stage::Discarded => text.dim(),
         Stage::Open | Stage::Reviewing => text.yellow(),
@@ -51,6 +51,8 @@ pub fn outcome(task: &Task) -> String {
         (TaskState::Blocked(blocker), _) => plain(&blocker.summary).replace('\n', " "),
         _ if task.has_newer_edits() => format!("{size}; newer edits in its view"),
         _ if task.has_landed() || task.is_queued() || task.stage() == Stage::Reviewing => size,
+        (TaskState::Branched(Some(name)), _) => format!("{size}; on the branch {name}"),
+        (TaskState::Branched(None), _) => size,
         (TaskState::Discarded { undone: true }, _) => "undone".into(),
         (TaskState::Discarded { .. }, _) => String::new(),
         (TaskState::AwaitingResolver, _) => "to be resolved in its turn".into(),
@@ -118,8 +120,8 @@ pub fn table(api: &Api, situation: &Situation, tasks: &[&Task]) {
 pub fn tally(stages: impl Iterator<Item = Stage> + Clone, just_landed: bool) -> String {
     use Stage::*;
     let states = [
-        Landed, Verifying, Queued, Reviewing, Checking, Running, Open, Blocked, Absent, Waiting,
-        Discarded,
+        Landed, Branched, Verifying, Queued, Reviewing, Checking, Running, Open, Blocked, Absent,
+        Waiting, Discarded,
     ];
     let part = |state: Stage| match stages.clone().filter(|stage| *stage == state).count() {
         0 => None,

@@ -34,6 +34,7 @@ pub const TASK_DEFAULTS: &[&str] = &[
     "teardown",
     "notify",
     "selfcheck",
+    "changes",
     "review",
     "verify",
     "verify_timeout",

@@ -68,6 +68,7 @@ impl<'a> TaskKeys<'a> {
             "notify" => spec.notify = command()?,
             "setup_inputs" => spec.setup_inputs = globs(entry.words()?)?,
             "prepare" => spec.prepare = command()?,
+            "changes" => spec.changes = entry.choice(&["required", "optional"])?,
             "selfcheck" => spec.selfcheck = command()?,
             "review" => spec.review = entry.optional(performer)?.map(review),
             "verify" => {

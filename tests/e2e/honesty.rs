@@ -152,3 +152,86 @@ fn a_submodules_pointer_and_loose_files_are_found() {
     ];
     assert_findings(&project, "overlay", &cases);
 }
+
+#[test]
+fn a_finding_blocks_a_task_submitted_by_hand_and_one_retry_accepts_it() {
+    let project = workspace();
+    project.task("t");
+    project.exec("t", "mv d/x x.o; echo t >>g; git stash -q -- g").exits(0);
+    let ran = project.iop(&["task", "submit", "t"]).exits(1);
+    ran.says("moves to an ignored place d/x").says("stash@{0}").says("integrate retry t");
+    project.iop(&["integrate", "retry", "t"]).exits(0);
+    project.iop(&["integrate"]).exits(0);
+    assert!(!project.has("d/x"));
+}
+
+#[test]
+fn a_file_that_a_background_process_was_writing_blocks() {
+    let project = workspace();
+    let writer =
+        "{ echo half; touch $ROOT/go; sleep 600; } >h & until [ -e $ROOT/go ]; do sleep .02; done";
+    project
+        .iop(&["run", "-t", writer, "-t", "sleep 600 >log.o & echo >n"])
+        .exits(1)
+        .says("was writing h");
+    assert_eq!((project.read("h"), project.has("n")), ("h\n".into(), true));
+}
+
+#[test]
+fn a_prompt_that_changes_nothing_blocks_with_its_last_words_unless_that_is_allowed() {
+    let project = workspace();
+    project.write(
+        "../p.toml",
+        "agent = 'echo Which table?'\n[[task]]\nid = 'a'\nprompt = 'Add'\n\
+        [[task]]\nid = 'b'\nprompt = 'Look'\nchanges = 'optional'\n",
+    );
+    project.iop(&["run", "../p.toml"]).exits(1).says("changed nothing").says("Which table?");
+    assert_eq!(
+        (&project.status("a")["blocker"]["kind"], &project.status("b")["state"]),
+        (&"worker".into(), &"landed".into())
+    );
+    project.iop(&["task", "submit", "a"]).exits(0);
+}
+
+#[test]
+fn a_dependent_may_take_back_its_predecessors_work_and_not_the_users() {
+    let project = workspace();
+    let tasks = [
+        ("a", "echo 1 >one; echo 2 >two; echo a | tee -a f >>h", ""),
+        ("b", "true", "'a'"),
+        ("rename", "mv one moved; echo more >>moved; rm two; sed -i /^a$/d f h", "'b'"),
+        ("user", "rm notes", "'a'"),
+        ("reset", "git reset -q --hard HEAD^", "'a'"),
+    ];
+    let table =
+        |(id, run, after)| format!("[[task]]\nid = '{id}'\nrun = '{run}'\nafter = [{after}]\n");
+    project.write("../p.toml", &tasks.map(table).concat());
+    project.iop(&["run", "../p.toml"]).exits(1);
+    let states = ["rename", "user", "reset"].map(|id| project.status(id)["state"].to_string());
+    assert_eq!(states.join(" "), r#""landed" "blocked" "blocked""#);
+}
+
+#[test]
+fn after_a_sync_git_is_in_a_real_conflict_and_only_real_markers_block() {
+    for isolation in ["overlay", "clone", "worktree"] {
+        let quoted = format!("<<<<<<< ours\nx\n=======\ny\n>>>>>>> theirs\n{}", lines(20));
+        let project = Project::new(&[("doc", &quoted), ("gone", "0\n")]);
+        project.iop(&["task", "new", "t", "--isolation", isolation]).exits(0);
+        project.exec("t", "echo task | tee -a doc >>gone").exits(0);
+        project.sh("echo user >>doc; rm gone");
+        project.iop(&["task", "sync", "t"]).exits(0);
+        let script = "git status -s; git show :1:doc | tail -1
+            for side in ours theirs merge; do git checkout -q --$side doc; tail -1 doc; done";
+        let seen = project.exec("t", script).exits(0).stdout;
+        assert_eq!(seen, "UU doc\nDU gone\nline 20\nuser\ntask\n>>>>>>> theirs\n", "{isolation}");
+        project.exec("t", "git add doc").exits(0);
+        project.iop(&["task", "submit", "t"]).exits(3).says("markers in doc");
+        let tool = "git checkout -q --merge doc; git -c mergetool.keepBackup=false \
+            -c 'mergetool.x.cmd=git merge-file -p --union $LOCAL $BASE $REMOTE >$MERGED' \
+            -c mergetool.x.trustExitCode=true mergetool -y -t x doc";
+        project.exec("t", tool).exits(0);
+        project.iop(&["task", "submit", "t"]).exits(0);
+        project.iop(&["integrate"]).exits(0);
+        assert_eq!(project.read("doc"), quoted + "user\ntask\n");
+    }
+}

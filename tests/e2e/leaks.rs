@@ -39,3 +39,23 @@ fn a_tasks_rules_make_no_ignored_or_hidden_file_source() {
     );
     assert_eq!(changes(&view), [".gitignore"]);
 }
+
+#[test]
+fn a_file_whose_rule_a_landing_took_away_stays_out_until_the_user_tracks_it() {
+    let project = sample();
+    project.sh("mkdir target; echo hunter2 | tee d/key.o >target/key");
+    project
+        .iop(&["run", "-t", "echo '!*.o' >.gitignore; echo >new.o"])
+        .exits(0)
+        .says("no longer ignores d/key.o, target");
+    project.task("t");
+    project
+        .exec("t", "echo t | tee -a d/key.o target/key >>new.o; git add -A; git commit -qm t")
+        .exits(0);
+    project.iop(&["task", "submit", "t"]).exits(0);
+    project.iop(&["integrate"]).exits(0);
+    project.sh("iop-agent branch out; { iop-agent task diff t; git log -p --all; } >../all; ! grep hunter2 ../all");
+    assert_eq!(project.sh("cat new.o d/key.o; git add d/key.o"), "\nt\nhunter2\n");
+    project.iop(&["run", "-t", "echo t >>d/key.o"]).exits(0);
+    assert_eq!(project.read("d/key.o"), "hunter2\nt\n");
+}

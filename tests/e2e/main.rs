@@ -36,5 +36,6 @@ mod second_thoughts;
 mod semantics;
 mod shards;
 mod streaming;
+mod task_branch;
 mod verifying;
 mod workflow;

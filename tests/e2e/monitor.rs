@@ -62,14 +62,17 @@ fn status_is_true_and_quiet_after_a_sync_and_by_the_workspaces_path() {
 }
 
 #[test]
-fn the_first_status_is_fast_at_the_path_that_the_view_was_told() {
+fn the_first_status_is_fast_at_the_workspaces_path() {
     let project = sample();
     project.sh("find * .git?* -exec touch -hd '1 hour ago' {} +");
-    let (view, snapshot, _) = frozen(&project.task("t"));
-    view.expect_git_at(&snapshot, &project.workspace).unwrap();
-    let script =
-        "cd $ROOT/repo; GIT_TRACE2_PERF=1 git status 2>&1 | grep -o 'opendir:.*'; git fsck";
+    project.task("t");
+    let script = "GIT_TRACE2_PERF=1 git status 2>&1 | grep -o 'opendir:.*'; git fsck";
     assert_eq!(project.exec("t", script).exits(0).stdout, "opendir:0\n");
+    let check = "GIT_TRACE2_PERF=1 git status 2>&1 | grep -q 'opendir:[01]$'";
+    project.iop(&["run", "-t", &format!("{check} && echo >>a"), "--verify", check]);
+    assert_eq!(project.status("t1")["state"], "queued");
+    project.iop(&["task", "discard", "t"]).exits(0);
+    project.iop(&["integrate"]).exits(0);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 mod agents;
 mod alerts;
+mod branches;
 mod by_hand;
 mod checkpoints;
 mod choices;
@@ -29,7 +30,7 @@ pub use watch::ChangeWatch;
 
 pub use crate::agent_status::AgentStatus;
 pub use crate::alert::Alert;
-pub use crate::branch::{BranchCommit, NewBranch};
+pub use crate::branch::{BranchCommit, NewBranch, TaskBranch};
 pub use crate::collect::KEPT_FOR;
 pub use crate::flow::retire::Loss;
 pub use crate::flow::start::{RunChoice, RunRequest};

@@ -1,6 +1,5 @@
 //! Files as one repository stores them: from its commits, from a landing, or merged.
 
-use std::collections::BTreeSet;
 use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::OsStr;
 use std::fs;
@@ -11,7 +10,7 @@ use std::rc::Rc;
 use bstr::{BString, ByteSlice};
 use bytes::Bytes;
 use gix::ObjectId;
-use iop_overlay::git::{self, ATTRIBUTES, Cleaner, Repository, StoredBlob};
+use iop_overlay::git::{self, Cleaner, Repository, StoredBlob};
 use iop_overlay::store::LARGE;
 use iop_overlay::{ContentRef, Context, Kind, Result, durable, path};
 use tempfile::NamedTempFile;
@@ -57,14 +56,10 @@ pub struct Files {
 impl Files {
     /// Converts `paths` by the attributes that the work tree has now.
     pub fn open<'a>(work_tree: &Path, paths: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
-        let dirs = paths.flat_map(|path| path.find_iter("/").chain([0]).map(|end| &path[..end]));
-        let read = |dir| {
-            let path = path::join(dir, ATTRIBUTES);
-            fs::read(path::under(work_tree, &path)).ok().map(|text| (path, text.into()))
-        };
-        let attributes: Vec<_> = BTreeSet::from_iter(dirs).into_iter().filter_map(read).collect();
+        let read = |path: &[u8]| Ok(fs::read(path::under(work_tree, path)).ok().map(Into::into));
+        let attributes = git::attribute_files(paths, read)?;
         let repository = Repository::open(work_tree)?;
-        let git = repository.local();
+        let git = repository.configured()?;
         Ok(Self {
             head: repository.head()?.commit.map(|id| id.parse()).transpose()?,
             work_tree: work_tree.into(),
@@ -135,6 +130,14 @@ impl Files {
         let Some(merged) = merge_cleanly([&from, &held, &to]) else { return Ok(None) };
         let id = gix::objs::compute_hash(self.git.object_hash(), gix::objs::Kind::Blob, &merged)?;
         Ok(Some(Some(File { mode, id, content: Some(merged.into()), large: None, _blob: None })))
+    }
+
+    /// A file of this repository with its content, for another that lacks it. `None` if it is too
+    /// large, or only points at its content.
+    pub fn export(&self, held: Held) -> Result<Option<Held>> {
+        let Some(file) = held else { return Ok(Some(None)) };
+        let text = self.text(&file)?.filter(|it| !it.starts_with(b"version https://git-lfs"));
+        Ok(text.map(|text| Some(File { content: Some(text.into()), ..file })))
     }
 
     /// Stores what is large in a file. Returns the content that is left for `git fast-import`,

@@ -9,8 +9,8 @@ use iop_overlay::path::{self, quoted};
 use iop_overlay::{Result, git};
 
 use super::files::{Files, Held};
-use super::landings::LandedWork;
 use super::pending::CommitStep;
+use crate::task::Task;
 
 /// The stream's name for its commits. It is reset at the end, so git writes no such ref.
 const SCRATCH: &str = "refs/iop-agent/branch";
@@ -24,8 +24,8 @@ pub struct BranchCommit {
     pub subject: String,
 }
 
-struct FastImport<'a> {
-    files: &'a mut Files,
+pub(super) struct FastImport<'a> {
+    pub files: &'a mut Files,
     bytes: Vec<u8>,
     author: BString,
     committer: BString,
@@ -39,22 +39,47 @@ pub(super) fn write(
     work_tree: &Path,
     steps: &[CommitStep],
 ) -> Result<Vec<BranchCommit>> {
-    let identity = |role: &str| -> Result<BString> {
-        let said = git::run(work_tree, &[&"var", &format!("GIT_{role}_IDENT")], b"");
-        Ok(said.map_err(|it| it.hint("set git's `user.name` and `user.email`"))?.trim().into())
-    };
-    let (author, committer) = (identity("AUTHOR")?, identity("COMMITTER")?);
-    let (bytes, tip, commits) = Default::default();
-    let mut stream = FastImport { files, bytes, author, committer, tip, commits };
+    let mut stream = FastImport::new(files, work_tree)?;
     steps.iter().try_for_each(|step| stream.step(step))?;
-    writeln!(stream.bytes, "reset {SCRATCH}\n\ndone")?;
-
-    let ids = git::run(work_tree, &[&"fast-import", &"--quiet", &"--done"], &stream.bytes)?;
-    let named = stream.commits.into_iter().zip(ids.lines());
-    Ok(named.map(|(commit, id)| BranchCommit { id: id.as_bstr().to_string(), ..commit }).collect())
+    stream.finish(work_tree)
 }
 
 impl<'a> FastImport<'a> {
+    /// The first commit will stand on `files.head`.
+    pub fn new(files: &'a mut Files, work_tree: &Path) -> Result<Self> {
+        let identity = |role: &str| -> Result<BString> {
+            let said = git::run(work_tree, &[&"var", &format!("GIT_{role}_IDENT")], b"");
+            Ok(said.map_err(|it| it.hint("set git's `user.name` and `user.email`"))?.trim().into())
+        };
+        let (author, committer) = (identity("AUTHOR")?, identity("COMMITTER")?);
+        let (bytes, tip, commits) = Default::default();
+        Ok(Self { files, bytes, author, committer, tip, commits })
+    }
+
+    pub fn finish(mut self, work_tree: &Path) -> Result<Vec<BranchCommit>> {
+        writeln!(self.bytes, "reset {SCRATCH}\n\ndone")?;
+        let ids = git::run(work_tree, &[&"fast-import", &"--quiet", &"--done"], &self.bytes)?;
+        let named = self.commits.into_iter().zip(ids.lines());
+        Ok(named
+            .map(|(commit, id)| BranchCommit { id: id.as_bstr().to_string(), ..commit })
+            .collect())
+    }
+
+    /// Commits those of `files` that differ from the last commit's, if any do.
+    pub fn commit_changed(
+        &mut self,
+        task: &str,
+        author: Option<&BString>,
+        message: &str,
+        files: &[(&'a [u8], Held)],
+    ) -> Result<()> {
+        let mut changes = Vec::new();
+        for (path, held) in files {
+            changes.extend((self.at_tip(path)? != *held).then_some((*path, held)));
+        }
+        if changes.is_empty() { Ok(()) } else { self.commit(Some(task), author, message, changes) }
+    }
+
     fn step(&mut self, step: &'a CommitStep) -> Result<()> {
         let (id, mut edits) = (step.landing.task.id(), Vec::new());
         for (path, change) in &step.changes {
@@ -70,10 +95,15 @@ impl<'a> FastImport<'a> {
             }
         }
         if !edits.is_empty() {
-            self.commit(None, &format!("Uncommitted edits that {id} built on\n"), edits)?;
+            self.commit(None, None, &format!("Uncommitted edits that {id} built on\n"), edits)?;
         }
         let changes = step.changes.iter().map(|(path, change)| (&path[..], &change.new));
-        self.commit(Some(id), &message(step.landing), changes.collect())
+        self.commit(
+            Some(id),
+            None,
+            &describe(&step.landing.task, step.landing.landed.undo),
+            changes.collect(),
+        )
     }
 
     fn at_tip(&mut self, path: &[u8]) -> Result<Held> {
@@ -86,13 +116,21 @@ impl<'a> FastImport<'a> {
     fn commit(
         &mut self,
         task: Option<&str>,
+        author: Option<&BString>,
         message: &str,
         mut changes: Vec<(&'a [u8], &Held)>,
     ) -> Result<()> {
         let (out, mark) = (&mut self.bytes, self.commits.len() + 1);
         writeln!(out, "commit {SCRATCH}\nmark :{mark}")?;
         out.extend(
-            [b"author ", &self.author[..], b"\ncommitter ", &self.committer, b"\n"].concat(),
+            [
+                b"author ",
+                &author.unwrap_or(&self.author)[..],
+                b"\ncommitter ",
+                &self.committer,
+                b"\n",
+            ]
+            .concat(),
         );
         data(out, message.as_bytes());
         if let (1, Some(head)) = (mark, self.files.head) {
@@ -128,11 +166,11 @@ fn data(out: &mut Vec<u8>, content: &[u8]) {
 }
 
 /// The task's id and its prompt or command: in the subject if it fits, and otherwise below too.
-fn message(LandedWork { landed, task, .. }: &LandedWork) -> String {
+pub(super) fn describe(task: &Task, undo: bool) -> String {
     let (id, spec) = (task.id(), &task.spec);
     let asked = spec.work().unwrap_or("work done in its view");
     let asked = asked.trim().replace('\0', "");
-    let whole = format!("{}{id}: {asked}", if landed.undo { "Undo " } else { "" });
+    let whole = format!("{}{id}: {asked}", if undo { "Undo " } else { "" });
     let first = whole.lines().next().unwrap_or_default();
     let subject: String = first.chars().take(SUBJECT_CHARS).collect();
     let body = if subject == whole { String::new() } else { format!("{asked}\n\n") };

@@ -67,7 +67,7 @@ fn commit(
     Ok(Some(NewBranch { work_tree, base: files.head.map(|id| id.to_string()), commits }))
 }
 
-fn reference(name: &str) -> Result<String> {
+pub(super) fn reference(name: &str) -> Result<String> {
     let reference = format!("refs/heads/{name}");
     let cause = match gix::validate::reference::branch_name(reference.as_str().into()) {
         Err(error) => error.to_string(),
@@ -79,7 +79,7 @@ fn reference(name: &str) -> Result<String> {
 }
 
 /// HEAD's own branch is taken even before its first commit, since making it would move HEAD.
-fn refuse_taken(git: &gix::Repository, work_tree: &Path, reference: &str) -> Result<()> {
+pub(super) fn refuse_taken(git: &gix::Repository, work_tree: &Path, reference: &str) -> Result<()> {
     let is_current = git.head_name()?.is_some_and(|it| it.as_bstr() == reference);
     if is_current || matches!(git.try_find_reference(reference), Ok(Some(_))) {
         return Err(Error::usage(format!("{} has {reference} already", work_tree.display()))
@@ -88,7 +88,7 @@ fn refuse_taken(git: &gix::Repository, work_tree: &Path, reference: &str) -> Res
     Ok(())
 }
 
-fn create_all(branches: &[NewBranch], reference: &str) -> Result<()> {
+pub(super) fn create_all(branches: &[NewBranch], reference: &str) -> Result<()> {
     let update = |verb: &str, branch: &NewBranch| {
         let tip = &branch.commits.last().expect("a branch has a commit").id;
         let command = format!("{verb} {reference} {tip}\n");

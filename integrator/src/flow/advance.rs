@@ -30,7 +30,10 @@ pub fn advance(res: &Resources, key: &TaskKey) -> Result<Task> {
             task = sync::sync(res, key, false)?;
         }
         task = checkpoints::undo_interrupted(res, rules::refresh(res, task)?)?;
-        task = step(res, task)?;
+        task = match task.state {
+            TaskState::Branching => super::branching::finish(res, &task)?,
+            _ => step(res, task)?,
+        };
     }
     Ok(task)
 }

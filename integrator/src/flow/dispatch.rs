@@ -26,11 +26,14 @@ pub fn add(
 ) -> Result<Vec<TaskKey>> {
     let res = locked.res;
     res.host.admit(&specs, &options.scope, &res.storage.state)?;
+    res.ledger.read(|rows| super::branching::admit(rows, &specs, overrides))?;
     // Tasks that were ready before these came get the earlier ordinals.
     if !specs.is_empty() {
         ready(locked)?;
     }
-    let pin = (!specs.is_empty()).then(|| locked.pin(options)).transpose()?;
+    let pin = (!specs.is_empty())
+        .then(|| locked.pin_from(options, overrides.from.as_deref()))
+        .transpose()?;
     let ids: HashSet<_> = specs.iter().map(|spec| spec.id.clone()).collect();
     let outside: HashSet<_> =
         specs.iter().flat_map(Spec::predecessors).filter(|it| !ids.contains(*it)).collect();

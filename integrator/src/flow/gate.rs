@@ -11,12 +11,15 @@ use crate::lock::Lock;
 use crate::patch::Totals;
 use crate::paths::Paths;
 use crate::resources::Resources;
+use crate::spec::ChangeRule;
 use crate::storage::SharedLock;
-use crate::task::{Blocker, BlockerKind, Revision, Task, TaskEvent};
+use crate::task::{Blocker, BlockerKind, Revision, Task, TaskEvent, TaskState};
 use crate::views::pin_of;
 
 /// How many left-out paths a revision lists.
 pub const LISTED: usize = 200;
+/// How many bytes of an idle agent's output a blocker shows.
+const LAST_WORDS: u64 = 2000;
 
 pub fn freeze(res: &Resources, task: &Task, view: &View) -> Result<Task> {
     let (storage, server) = (&res.storage, view.server());
@@ -26,7 +29,7 @@ pub fn freeze(res: &Resources, task: &Task, view: &View) -> Result<Task> {
     let dir = storage.state.change_sets();
     let change_set = ChangeSet::create(&dir, frozen.base, operations.clone(), &changes)?;
     let findings = ViewFindings::read(res, task, view, &changes)?;
-    let blocker = judge(task, &changes, &findings)?;
+    let blocker = judge(task, &changes, &findings)?.or_else(|| idle(res, task, operations));
     if view.server() != server {
         return Err(Error::new("the view's server died while it was frozen"));
     }
@@ -67,6 +70,18 @@ fn judge(task: &Task, changes: &ViewChanges, findings: &ViewFindings) -> Result<
     let is_accepted = task.waived == Some(changes.hash());
     let blocker = trespass(task, &changes.operations)?;
     Ok(blocker.or_else(|| findings.blocker(task.id()).filter(|_| !is_accepted)))
+}
+
+/// An agent that changes nothing has most often asked a question. Whoever submits by hand has seen that.
+fn idle(res: &Resources, task: &Task, operations: &[Operation]) -> Option<Blocker> {
+    let must_change = task.spec.prompt.is_some() && task.spec.changes == ChangeRule::Required;
+    let by_worker =
+        matches!(task.state, TaskState::Checking { boot: Some(_) }) && task.synced.is_none();
+    (must_change && by_worker && operations.is_empty()).then(|| {
+        let log = crate::role::tail(&res.storage.log_path(&task.key), 0, LAST_WORDS);
+        let summary = format!("changed nothing; `task submit {}` accepts that", task.id());
+        Blocker { evidence: log, ..Blocker::new(BlockerKind::Worker, summary) }
+    })
 }
 
 /// The blocker of operations outside the task's repositories or `paths`.

@@ -2,6 +2,7 @@
 
 pub mod advance;
 pub mod agent_turn;
+pub mod branching;
 pub mod changes;
 pub mod checkpoints;
 pub mod dispatch;

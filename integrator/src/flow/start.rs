@@ -132,7 +132,8 @@ pub fn choose(
     request: &RunRequest,
     fixed_ids: bool,
 ) -> Result<(ChosenRun, Vec<Spec>)> {
-    let work: Vec<_> = request.given.iter().map(Spec::work).collect();
+    let from = request.overrides.from.as_deref().map(Some);
+    let work: Vec<_> = request.given.iter().map(Spec::work).chain(from).collect();
     let (hash, mut whole) = (Hash::of(&serde_json::to_vec(&work)?), request.planned.clone());
     let mut chosen = match &request.plan {
         Some(plan) => choose_for_plan(res, plan, &whole, request.choice)?,
@@ -188,6 +189,11 @@ pub fn begin(
         .map(|it| (it.id().to_owned(), it.key.clone()))
         .collect();
     let (old, new): (Vec<_>, Vec<_>) = specs.into_iter().partition(|it| known.contains_key(&it.id));
+    let earlier = old.iter().map(|spec| res.ledger.task(&known[&spec.id]));
+    super::branching::refuse_other_start(
+        &earlier.collect::<Result<Vec<_>>>()?,
+        &request.overrides,
+    )?;
     let added =
         dispatch::add(locked, run, new, &request.overrides, &request.options, false, |rows| {
             for task in &chosen.superseded {

@@ -23,6 +23,7 @@ use iop_overlay::Contents;
 /// `by_hand`: afterwards the task is open and out of the queue, until it is submitted.
 pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
     let (storage, _span) = (&res.storage, tracing::debug_span!("sync").entered());
+    res.ledger.task(key)?.permits(&TaskEvent::Synced { conflicts: Vec::new(), by_hand })?;
     // An imported task has no view yet.
     drop(views::enter(res, key)?);
     crate::teardown::in_own_view(res, key)?;
@@ -47,8 +48,9 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
     below.inspect(|work| history.assume(&work.operations));
     let contents =
         |hash| below.and_then(|work| work.find(hash)).map_or_else(|| changes.locate(hash), Ok);
-    let inputs = MergeInputs::new(&history, &changes.operations, &contents);
-    let merged = inputs.on(changes.inherited.as_ref()).merge(key.id())?;
+    let inputs =
+        MergeInputs::new(&history, &changes.operations, &contents).on(changes.inherited.as_ref());
+    let merged = inputs.merge(key.id())?;
     refuse_ignored(key.id(), &present, changes.operations.iter().chain(&merged.operations))?;
 
     let name = format!("{REPLACING}{}", key.as_str());
@@ -72,6 +74,8 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
         }
         synced.apply(&present, &merged.operations, &merged)?;
         view::keep_as_source(&synced, &present, &merged.operations)?;
+        let stages: Vec<_> = merged.conflicts.iter().flat_map(|it| it.stages.clone()).collect();
+        synced.stage_conflicts(&present, &stages, &inputs)?;
         synced.sync_to_disk()?;
         view.unmount()?;
         if generation.is_none() || view.layer().generation() != generation {

@@ -38,6 +38,14 @@ pub struct MergedChanges {
 }
 
 impl MergedChanges {
+    /// A change set that needs no merge.
+    pub fn of(change_set: &ChangeSet) -> Self {
+        let versions = change_set.operations.iter().flat_map(|it| [it.old, it.new]).flatten();
+        let contents =
+            versions.filter_map(|it| Some((it.hash, change_set.find(it.hash)?))).collect();
+        Self { operations: change_set.operations.clone(), conflicts: Vec::new(), contents }
+    }
+
     /// Appends a later merge.
     pub fn then(&mut self, later: &Self) {
         compose(&mut self.operations, &later.operations);

@@ -54,12 +54,22 @@ pub fn land(
             store(parts[0].base, &whole)?
         }
     };
+    let (landing, scope) = (storage.change_set(whole)?, parts[0].task.scope());
+    let exposed =
+        iop_overlay::pin::withhold_exposed(&storage.state, scope, &landing.operations, &landing)?;
     let (path, tag) = (storage.change_set_path(whole), LandingRecord::tag(&records)?);
     let outcome =
         locked.settle(land::land(&storage.state.landing(), &roots, &path, &tag)?)?.outcome;
     locked.require_reconciled()?;
     match outcome {
-        Outcome::Landed => {}
+        Outcome::Landed if exposed.is_empty() => {}
+        Outcome::Landed => {
+            let paths = Vec::from_iter(exposed.iter().map(|it| iop_overlay::path::printable(it)));
+            res.observer.notice(format!(
+                "git no longer ignores {}: take care with `git add`; until then, no task's work includes them",
+                crate::task::some_of(&paths)
+            ));
+        }
         Outcome::Drift(obstacles) | Outcome::Failed(obstacles) => {
             return Ok(drift::blocker(obstacles));
         }

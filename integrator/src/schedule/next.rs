@@ -60,7 +60,9 @@ impl Situation {
                 );
                 NextAction::new(Role::User, format!("integrate retry {id}"), reason)
             }
-            TaskState::Landed { .. } | TaskState::Discarded { .. } => return None,
+            TaskState::Landed { .. } | TaskState::Branched(_) | TaskState::Discarded { .. } => {
+                return None;
+            }
             // Its task speaks for a try that is not at work.
             _ if task.try_of.is_some() && !task.is_automatic() => return None,
             TaskState::Trying if step.is_some() => self.for_queue(),
@@ -196,7 +198,7 @@ fn unblock(task: &Task, id: &str, blocker: &Blocker) -> NextAction {
             format!("task sync {id}"),
             "settle the conflict in its view, then submit",
         ),
-        BlockerKind::Verify => NextAction::new(
+        BlockerKind::Verify if task.overrides.from.is_none() => NextAction::new(
             Role::Resolver,
             format!("task sync {id}"),
             "put it right in its view, then submit",

@@ -20,7 +20,9 @@ pub enum Goal {
 impl Goal {
     pub fn is_met(self, situation: &Situation, task: &Task) -> bool {
         match (self, situation.stage(task)) {
-            (_, Stage::Landed) | (Self::Land | Self::Queue, Stage::Discarded) => true,
+            (_, Stage::Landed | Stage::Branched) | (Self::Land | Self::Queue, Stage::Discarded) => {
+                true
+            }
             (Self::Queue, Stage::Queued) => true,
             (Self::Queue, _) if task.state == TaskState::Trying => {
                 situation.contest(task) != Contest::Undecided

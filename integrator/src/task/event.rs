@@ -179,6 +179,8 @@ pub enum TaskEvent {
     },
     /// Whether its view holds source edits that came after its landing.
     NewerEdits(bool),
+    /// Its work is on this branch, or it has none.
+    Branched(Option<String>),
     /// Its unlanded work is dropped. A landed task stays landed.
     Discarded,
     /// It landed, the user took its work out of the workspace, and now says that this is meant.
@@ -275,6 +277,8 @@ impl fmt::Display for TaskEvent {
             Self::Undone { .. } => "landing undone".into(),
             Self::NewerEdits(true) => "its view holds newer edits".into(),
             Self::NewerEdits(false) => "its view holds no newer edits".into(),
+            Self::Branched(Some(name)) => format!("written as the branch {name}"),
+            Self::Branched(None) => "ended with nothing to commit".into(),
             Self::Discarded => "discarded".into(),
             Self::Checkpointed(checkpoint) => format!("checkpoint {}", checkpoint.name),
             Self::Rewound { to, .. } => format!("rewound to {to}"),

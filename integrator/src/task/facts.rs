@@ -81,6 +81,10 @@ pub enum TaskState {
         newer_edits: bool,
         undone: bool,
     },
+    /// It started from another revision, and is to be verified there and written as a branch.
+    Branching,
+    /// `None`: it changed nothing, so there is no branch.
+    Branched(Option<String>),
     /// `undone`: it had landed, and that was taken back.
     Discarded {
         undone: bool,
@@ -102,6 +106,7 @@ pub enum Stage {
     /// It landed, and the disk no longer has its work. The ledger alone never says this.
     Absent,
     Blocked,
+    Branched,
     Discarded,
 }
 
@@ -313,7 +318,8 @@ impl TaskFacts {
             TaskState::Running { .. } | TaskState::AwaitingResolver | TaskState::Trying => {
                 Stage::Running
             }
-            TaskState::Checking { .. } => Stage::Checking,
+            TaskState::Checking { .. } | TaskState::Branching => Stage::Checking,
+            TaskState::Branched(_) => Stage::Branched,
             TaskState::Reviewing | TaskState::Picking => Stage::Reviewing,
             TaskState::Queued | TaskState::Contending { .. } => Stage::Queued,
             TaskState::Verifying => Stage::Verifying,
@@ -328,7 +334,7 @@ impl TaskFacts {
     }
 
     pub fn is_finished(&self) -> bool {
-        matches!(self.stage(), Stage::Landed | Stage::Discarded)
+        matches!(self.stage(), Stage::Landed | Stage::Branched | Stage::Discarded)
     }
 
     pub fn has_landed(&self) -> bool {

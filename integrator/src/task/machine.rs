@@ -80,6 +80,7 @@ impl Task {
         self.permits(event)?;
         let mut transition = Transition { task: self.0.clone(), moment };
         transition.take(event.clone());
+        transition.task.ordinal.take_if(|_| self.overrides.from.is_some());
         Ok(Self(transition.task))
     }
 
@@ -95,6 +96,12 @@ impl Task {
         let is_tried = matches!(state, S::Trying | S::Picking);
         let (permitted, why) = match event {
             E::Added(_) | E::Migrated(_) => (false, "exists already"),
+            E::Landed { .. } | E::Synced { .. } if task.overrides.from.is_some() => {
+                (false, "started from another revision, and ends as a branch")
+            }
+            E::Branched(_) => {
+                (task.overrides.from.is_some() && !task.is_finished(), "does not end as a branch")
+            }
             E::Amended { .. } | E::Repinned(_) | E::Joined { .. } => (true, ""),
             E::ViewMade { .. } | E::SetupPassed { .. } => (has_work, "has no view"),
             E::Dispatched { .. } | E::Imported { .. } => {
@@ -186,7 +193,10 @@ impl Task {
     pub fn was_turned_away(&self) -> bool {
         use BlockerKind::{Conflict, Drift, Land, Verify};
         let by_queue = |it: &Blocker| matches!(it.kind, Conflict | Verify | Drift | Land);
-        self.synced.is_none() && self.revision().is_some() && self.blocker().is_some_and(by_queue)
+        self.overrides.from.is_none()
+            && self.synced.is_none()
+            && self.revision().is_some()
+            && self.blocker().is_some_and(by_queue)
     }
 }
 
@@ -373,6 +383,7 @@ impl Transition {
             TaskEvent::CheckpointsDropped => {
                 (task.checkpoints, task.start, task.kept) = Default::default();
             }
+            TaskEvent::Branched(name) => self.enter(TaskState::Branched(name)),
             TaskEvent::Discarded if task.is_finished() => self.set_newer_edits(false),
             TaskEvent::Discarded | TaskEvent::WrittenOff => {
                 self.enter(TaskState::Discarded { undone: false });
@@ -446,6 +457,8 @@ impl Transition {
         let is_try = self.task.try_of.is_some();
         self.enter(if is_try {
             TaskState::Contending { passed: false }
+        } else if self.task.overrides.from.is_some() {
+            TaskState::Branching
         } else {
             TaskState::Queued
         });
@@ -513,7 +526,12 @@ impl Transition {
         }
         let task = &mut self.task;
         let scope = task.blocker().filter(|it| it.kind == BlockerKind::Scope).map(|it| it.retry);
+        let kind = task.blocker().map(|it| it.kind);
+        let failed_to_branch = matches!(kind, Some(BlockerKind::Verify | BlockerKind::Land));
         match (task.revision().cloned(), seen, scope) {
+            (Some(_), ..) if task.overrides.from.is_some() && failed_to_branch => {
+                self.pass_gate(None)
+            }
             (Some(revision), Some(seen), _) => {
                 task.revisions.push(Revision { seen, ..revision });
                 task.state = TaskState::Reviewing;

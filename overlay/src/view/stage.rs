@@ -60,10 +60,15 @@ impl View {
         for (dir, conflicts) in
             by_repository(self, snapshot, conflicts.iter().map(|(at, it)| (at, it)))?
         {
-            let stages = conflicts.iter().flat_map(|(path, versions)| {
-                let present = (1..).zip(**versions).filter(|(_, it)| it.is_some());
-                [(0, None)].into_iter().chain(present).map(|(stage, it)| (&path[..], stage, it))
-            });
+            // A directory that has taken a file's place is listed by the files in it.
+            let is_dir = |path: &[u8]| {
+                path::under(&dir, path).symlink_metadata().is_ok_and(|it| it.is_dir())
+            };
+            let stages =
+                conflicts.iter().filter(|it| !is_dir(&it.0)).flat_map(|(path, versions)| {
+                    let present = (1..).zip(**versions).filter(|(_, it)| it.is_some());
+                    [(0, None)].into_iter().chain(present).map(|(stage, it)| (&path[..], stage, it))
+                });
             set_entries(&dir, stages.collect(), from)?;
         }
         Ok(())

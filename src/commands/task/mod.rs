@@ -1,6 +1,7 @@
 //! `iop-agent task …`
 
 mod agent;
+mod branch;
 mod checkpoint;
 mod diff;
 mod discard;
@@ -45,6 +46,7 @@ pub enum TaskCommand {
     Reject(review::Reject),
     /// Move a task's view onto the present workspace, with markers where they conflict
     Sync(TaskName),
+    Branch(branch::TaskBranchCommand),
     Checkpoint(checkpoint::CheckpointCommand),
     Rewind(checkpoint::RewindCommand),
     Fork(checkpoint::ForkCommand),
@@ -74,6 +76,7 @@ impl TaskCommand {
             Self::Approve(command) => command.run(global),
             Self::Reject(command) => command.run(global),
             Self::Sync(TaskName { id }) => change(global, |api| api.tasks().sync(&id)),
+            Self::Branch(command) => command.run(global),
             Self::Checkpoint(command) => command.run(global),
             Self::Rewind(command) => command.run(global),
             Self::Fork(command) => command.run(global),

@@ -25,6 +25,9 @@ pub struct New {
     /// Take no place in the queue until submitted
     #[arg(long)]
     pub defer: bool,
+    /// Start from another commit, with the workspace's ignored files; the task ends as a branch
+    #[arg(long, value_name = "REV")]
+    pub from: Option<String>,
     /// Start on the frozen work of another task, without waiting for that to land
     #[arg(long, value_name = "OTHER")]
     pub on: Option<String>,
@@ -45,7 +48,11 @@ impl New {
             ..session.settings.defaults.clone()
         };
         let (specs, options) = (self.ids.iter().map(spec).collect(), session.pin_options()?);
-        let overrides = Overrides { isolation: self.isolation, ..Overrides::default() };
+        let overrides = Overrides {
+            from: self.from.clone(),
+            isolation: self.isolation,
+            ..Overrides::default()
+        };
         session.supervise(Show::Little)?;
         let made =
             session.api.tasks().create(specs, &overrides, &options, self.defer, session.jobs(None));
