@@ -11,7 +11,6 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use iop_agents::one_line;
-use iop_integrator::Task;
 use iop_integrator::api::Alert;
 use iop_integrator::task::TaskState;
 use iop_overlay::Result;

@@ -107,12 +107,16 @@ pub struct ControlArguments {
     /// The task's id.
     pub task: String,
     pub action: ControlAction,
+    /// For pick: the number of the try, from 1.
+    pub number: Option<u32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
 pub enum ControlAction {
+    Stop,
+    Pick,
     Retry,
     Sync,
     Submit,

@@ -162,10 +162,15 @@ impl McpServer {
         self.order(Order::Land).await
     }
 
-    /// Act on one task. retry: give a blocked task another go. sync: move its view onto the present working tree, with conflict markers; then `tell` its agent to settle them, or edit the files under its `view` path and submit. submit: hand in what its view holds. defer: let later tasks land before it.
+    /// Act on one task. stop: end its agent or command, which blocks it and keeps its work. pick: choose one of its tries. retry: give a blocked task another go. sync: move its view onto the present working tree, with conflict markers; then `tell` its agent to settle them, or edit the files under its `view` path and submit. submit: hand in what its view holds. defer: let later tasks land before it.
     #[tool(annotations(destructive_hint = false))]
     async fn control(&self, Parameters(it): Parameters<ControlArguments>) -> CallToolResult {
         let order = match it.action {
+            ControlAction::Stop => TaskOrder::Stop,
+            ControlAction::Pick => match it.number {
+                Some(number) => TaskOrder::Pick(number),
+                None => return self.refuse("a pick needs a `number`", "the try ID+2 has number 2"),
+            },
             ControlAction::Retry => TaskOrder::Retry,
             ControlAction::Sync => TaskOrder::Sync,
             ControlAction::Submit => TaskOrder::Submit,

@@ -34,6 +34,9 @@ pub enum TaskOrder {
         by: String,
         reason: String,
     },
+    Stop,
+    /// A try's number, from 1.
+    Pick(u32),
     Retry,
     Sync,
     Submit,
@@ -80,6 +83,8 @@ impl TaskOrder {
             Self::Approve { by, reason, seen } => tasks.approve(name, &by, reason, seen.as_deref()),
             Self::Reject { by, reason } => tasks.reject(name, &by, &reason),
             Self::Retry => queue.retry(name, None).and_then(unless_stopped_by),
+            Self::Stop => tasks.stop(name),
+            Self::Pick(number) => tasks.pick(name, number),
             Self::Sync => tasks.sync(name),
             Self::Submit => tasks.submit(name),
             Self::Defer => queue.defer(name),

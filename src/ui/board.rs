@@ -31,6 +31,8 @@ pub struct TaskRow {
     pub cost: Option<f64>,
     pub detail: String,
     pub change_set: Option<Hash>,
+    /// For a try: its task's full name, and its number.
+    pub try_of: Option<(String, u32)>,
     /// What the user is to do, if it needs them.
     pub action: Option<NextAction>,
     pub verbs: Vec<Verb>,
@@ -96,6 +98,7 @@ fn row(api: &Api, situation: &Situation, task: &Task) -> TaskRow {
         cost: None,
         detail: one_line(&detail),
         change_set: task.revision().map(|it| it.change_set),
+        try_of: task.try_of.as_ref().map(|it| (format!("{}/{}", task.run, it.task), it.number)),
         action: situation.action(task).filter(|_| urgency == Urgency::NeedsUser),
         verbs: Verb::likely(situation, task),
     }

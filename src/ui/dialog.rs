@@ -33,10 +33,11 @@ pub struct Dialog {
 
 impl Dialog {
     pub fn new(question: Question) -> Self {
-        let is_yes_or_no = matches!(
-            question,
-            Question::Quit { .. } | Question::About(Verb::Undo | Verb::Discard, _)
-        );
+        let is_yes_or_no = match &question {
+            Question::Filter | Question::NewTask | Question::About(Verb::Reject, _) => false,
+            Question::About(Verb::Pick, row) => row.try_of.is_some(),
+            _ => true,
+        };
         Self { question, input: (!is_yes_or_no).then(Input::default) }
     }
 
@@ -56,6 +57,13 @@ impl Dialog {
                 let name = &row.name;
                 match verb {
                     Verb::Reject => format!("Reject {name}: what must change?"),
+                    Verb::Stop => format!("Stop {name}? It keeps its work."),
+                    Verb::Pick if row.try_of.is_some() => {
+                        format!("Pick {name}, and drop the other tries?")
+                    }
+                    Verb::Pick => {
+                        format!("Pick which try of {name}? The others are dropped. Its number:")
+                    }
                     Verb::Undo => format!("Take the changes of {name} out of the workspace?"),
                     _ => format!("Discard {name}, and all its unlanded work?"),
                 }

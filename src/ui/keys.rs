@@ -2,12 +2,14 @@
 
 use iop_integrator::Task;
 use iop_integrator::api::Situation;
-use iop_integrator::task::Stage;
+use iop_integrator::task::{Stage, TaskState};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
     Approve,
     Reject,
+    Pick,
+    Stop,
     Retry,
     Sync,
     Submit,
@@ -21,6 +23,8 @@ pub enum Verb {
 pub const VERBS: &[(Verb, char, &str, &str)] = &[
     (Verb::Approve, 'a', "approve", "approve its change set"),
     (Verb::Reject, 'x', "reject", "reject it, with a reason"),
+    (Verb::Pick, 'p', "pick", "pick it, or one of its tries"),
+    (Verb::Stop, 's', "stop", "stop its agent or command"),
     (Verb::Retry, 'r', "retry", "give it another go"),
     (Verb::Sync, 'y', "sync", "sync it with the workspace"),
     (Verb::Submit, 'm', "submit", "submit what its view holds"),
@@ -64,7 +68,10 @@ impl Verb {
     pub fn likely(situation: &Situation, task: &Task) -> Vec<Self> {
         use Verb::*;
         let usual: &[Self] = match situation.stage(task) {
-            _ if task.is_automatic() => &[Defer],
+            _ if task.state == TaskState::Picking => &[Pick, Discard],
+            Stage::Queued if task.try_of.is_some() => &[Pick, Shell],
+            _ if task.is_automatic() => &[Stop, Defer],
+            Stage::Running | Stage::Verifying => &[Stop],
             Stage::Reviewing => &[Approve, Reject, Shell],
             Stage::Blocked => &[Retry, Shell, Submit, Discard],
             Stage::Open => &[Shell, Submit, Defer, Discard],

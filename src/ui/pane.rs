@@ -189,6 +189,9 @@ fn result(receipt: &Receipt) -> (String, Style) {
 fn advice(command: &str, reason: &str) -> String {
     match Verb::of_command(command) {
         Some(Verb::Approve) => "3 shows its diff; then a approves it, or x rejects it".into(),
+        Some(Verb::Pick) => {
+            "read the diffs of its tries, which are listed below it; p picks one".into()
+        }
         Some(Verb::Submit) if reason.contains("`task path") => {
             "o opens a shell in its view; then m submits it".into()
         }

@@ -244,6 +244,15 @@ impl Screen {
         Some(Effect::Order(Order::Task(row.full_name.clone(), order)))
     }
 
+    fn pick(&mut self, row: TaskRow, typed: &str) -> Option<Effect> {
+        let typed = typed.parse().ok().map(|number| (row.full_name.clone(), number));
+        let Some((full_name, number)) = row.try_of.clone().or(typed) else {
+            self.say(Message::note(format!("nothing was picked: type 2 for {}+2", row.name)));
+            return None;
+        };
+        self.order(Verb::Pick, &TaskRow { full_name, ..row }, TaskOrder::Pick(number))
+    }
+
     fn conclude(&mut self, dialog: Dialog) -> Option<Effect> {
         let text = dialog.text();
         match dialog.question {
@@ -266,6 +275,8 @@ impl Screen {
             Question::About(verb, row) => {
                 let order = match verb {
                     Verb::Reject => TaskOrder::Reject { by: user_name(), reason: text },
+                    Verb::Stop => TaskOrder::Stop,
+                    Verb::Pick => return self.pick(*row, &text),
                     Verb::Undo => TaskOrder::Undo,
                     Verb::Discard => TaskOrder::Discard,
                     _ => return None,

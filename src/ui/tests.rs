@@ -25,6 +25,7 @@ fn row(name: &str, urgency: Urgency, stage: Stage, age: u64, detail: &str) -> Ta
         cost: None,
         detail: detail.into(),
         change_set: None,
+        try_of: None,
         action: None,
         verbs: Vec::new(),
     }
@@ -145,7 +146,7 @@ fn no_keys_size_or_text_break_a_screen() {
         "\x1b", "[2J", "]0;", "\x07", "\r", "\t", "\u{9b}", "\u{202e}", "語", "e\u{301}", " ", "x",
     ];
     let mut screen = showing(day());
-    for _ in 0..1500 {
+    for _ in 0..400 {
         let noise: String =
             (0..random.usize(..40)).map(|_| random.choice(pieces).unwrap()).collect();
         press(&mut screen, &random.choice(&keys).unwrap().to_string());

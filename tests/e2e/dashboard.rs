@@ -6,7 +6,8 @@ use crate::project::{Project, Ran, eventually};
 
 const HELD: &str = "echo began; until test -e $ROOT/go; do sleep 0.05; done";
 
-struct Tmux<'a>(&'a Project);
+/// With its socket's name. A server that is ending would refuse the next session.
+struct Tmux<'a>(&'a Project, String);
 
 impl<'a> Tmux<'a> {
     /// Its shell has no job control, and so mends nothing that the dashboard leaves broken.
@@ -14,7 +15,7 @@ impl<'a> Tmux<'a> {
         let script = format!(
             "stty -g >$ROOT/before; sh -c 'echo $$ >$ROOT/pid; exec {command}'; echo ended $?; exec cat"
         );
-        let tmux = Self(project);
+        let tmux = Self(project, format!("tmux-{}", fastrand::u32(..)));
         tmux.call(&["-f", "/dev/null", "new", "-d", "-x", "80", "-y", "24", "sh", "-c", &script]);
         tmux.sees("? help");
         tmux
@@ -22,7 +23,7 @@ impl<'a> Tmux<'a> {
 
     fn call(&self, arguments: &[&str]) -> String {
         let mut tmux = self.0.command("tmux");
-        tmux.env("SHELL", "/bin/sh").arg("-S").arg(self.0.root.join("tmux"));
+        tmux.env("SHELL", "/bin/sh").arg("-S").arg(self.0.root.join(&self.1));
         Ran::of(tmux.args(arguments)).stdout
     }
 
