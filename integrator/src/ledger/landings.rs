@@ -97,7 +97,9 @@ impl Rows<'_> {
     pub fn writes_to(&self, at: &RepoPath, after: u64) -> Result<Vec<(LandingRecord, Operation)>> {
         let sql = format!("{LANDED} WHERE number > ? AND instr(operations, ?) ORDER BY number");
         let mut writes = Vec::new();
-        for landed in self.all(&sql, params![after as i64, serde_json::to_string(at)?])? {
+        // An operation's own fields follow those of its path, in the same object.
+        let place = serde_json::to_string(at)?;
+        for landed in self.all(&sql, params![after as i64, place.trim_end_matches('}')])? {
             let operation = self.operations(&landed)?.into_iter().find(|it| it.at == *at);
             writes.extend(operation.map(|operation| (landed, operation)));
         }
