@@ -61,6 +61,7 @@ fn row(api: &Api, situation: &Situation, task: &Task) -> Value {
         "id": situation.name(task),
         "state": situation.stage(task),
         "detail": line(rows::detail(api, situation, task)),
+        "cost": api.agents().status(task).and_then(|it| it.cost).map(|it| (it * 100.0).round() / 100.0),
         "needs": needs.map(|it| line(format!("{} ({})", it.command, it.reason))),
     }))
 }
@@ -91,6 +92,8 @@ pub fn task(api: &Api, name: &str) -> Result<Value> {
     facts["work"] = task.spec.work().map(paragraph).into();
     facts["view"] =
         reports.view(&task).filter(|it| it.mounted).map(|it| json::path(&it.path)).into();
+    let said = api.agents().status(&task).and_then(|it| it.last_message);
+    facts["last_message"] = said.as_deref().map(paragraph).into();
     facts["change_set"] = json!(task.revision().map(|it| it.change_set));
     facts["blocker"] =
         json!(task.blocker().map(|it| json!({"kind": it.kind, "detail": paragraph(&it.detail())})));

@@ -12,7 +12,7 @@ use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 
 use super::arguments::{
     ControlAction, ControlArguments, DiffArguments, LogArguments, ReviewArguments, ReviewVerdict,
-    StartArguments, StatusArguments, TaskArguments, WaitArguments,
+    StartArguments, StatusArguments, TaskArguments, TellArguments, WaitArguments,
 };
 use super::reports::{self, Answer};
 use super::service::TaskService;
@@ -134,6 +134,12 @@ impl McpServer {
     ) -> CallToolResult {
         let waited = context.ct.run_until_cancelled(self.service.wait(arguments)).await;
         self.reply(waited.unwrap_or_else(|| Err(Error::new("the wait was cancelled"))))
+    }
+
+    /// Give a task's agent one more turn in its conversation, to correct or extend its work; then its checks and its review run again. A task that is at work must be stopped first, with `control`. Call `wait` next.
+    #[tool(annotations(destructive_hint = false))]
+    async fn tell(&self, Parameters(it): Parameters<TellArguments>) -> CallToolResult {
+        self.order(Order::Task(it.task, TaskOrder::Tell(it.message))).await
     }
 
     /// Approve a task that waits for review, after reading its `diff`; or reject one that is in review or queued, which blocks it. Ask the user before you approve a review that they meant to do themselves.

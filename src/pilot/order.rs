@@ -1,8 +1,9 @@
 //! What a user can ask for, each as one call of the API and one line about the result.
 
+use iop_agents::AgentProgram;
 use iop_integrator::Task;
 use iop_integrator::api::Selection;
-use iop_integrator::spec::Spec;
+use iop_integrator::spec::{Overrides, Spec};
 use iop_integrator::task::{Blocker, some_of};
 use iop_overlay::{Error, Result};
 
@@ -34,6 +35,7 @@ pub enum TaskOrder {
         by: String,
         reason: String,
     },
+    Tell(String),
     Stop,
     /// A try's number, from 1.
     Pick(u32),
@@ -83,6 +85,7 @@ impl TaskOrder {
             Self::Approve { by, reason, seen } => tasks.approve(name, &by, reason, seen.as_deref()),
             Self::Reject { by, reason } => tasks.reject(name, &by, &reason),
             Self::Retry => queue.retry(name, None).and_then(unless_stopped_by),
+            Self::Tell(text) => session.api.agents().tell(name, &text),
             Self::Stop => tasks.stop(name),
             Self::Pick(number) => tasks.pick(name, number),
             Self::Sync => tasks.sync(name),
@@ -140,7 +143,14 @@ fn spec_for(session: &Session, work: &NewWork) -> Result<Spec> {
     match (given(&work.prompt), given(&work.command)) {
         (None, Some(run)) => Ok(Spec { run: Some(run.as_str().into()), ..defaults }),
         (prompt @ Some(_), None) => {
-            Ok(Spec { prompt, run: session.settings.agent.clone(), ..defaults })
+            let agent = work.agent.as_deref().map(AgentProgram::named).transpose()?;
+            let spec = Spec { prompt, run: session.settings.agent.clone(), ..defaults };
+            let spec = Overrides { agent, ..Overrides::default() }.lay_over(spec);
+            let hint = "set one in iop.toml, as in `agent = { use = \"claude\" }`";
+            spec.run
+                .is_some()
+                .then_some(spec)
+                .ok_or(Error::usage("a prompt needs an agent").hint(hint))
         }
         _ => {
             Err(Error::usage("a task needs either a prompt or a command").hint("give one of them"))

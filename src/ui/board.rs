@@ -84,8 +84,12 @@ fn urgency(situation: &Situation, task: &Task) -> Urgency {
 
 fn row(api: &Api, situation: &Situation, task: &Task) -> TaskRow {
     let urgency = urgency(situation, task);
+    let (cost, doing) =
+        api.agents().status(task).map(|it| (it.cost, it.activity)).unwrap_or_default();
     let detail = match urgency {
-        Urgency::AtWork => activity(api, task),
+        Urgency::AtWork => {
+            format!("{}  {}", rows::outcome(task), doing.unwrap_or_else(|| last_line(api, task)))
+        }
         _ => rows::detail(api, situation, task),
     };
     TaskRow {
@@ -95,8 +99,8 @@ fn row(api: &Api, situation: &Situation, task: &Task) -> TaskRow {
         urgency,
         stage: situation.stage(task),
         since: task.since,
-        cost: None,
-        detail: one_line(&detail),
+        cost,
+        detail: one_line(detail.trim()),
         change_set: task.revision().map(|it| it.change_set),
         try_of: task.try_of.as_ref().map(|it| (format!("{}/{}", task.run, it.task), it.number)),
         action: situation.action(task).filter(|_| urgency == Urgency::NeedsUser),
@@ -104,13 +108,12 @@ fn row(api: &Api, situation: &Situation, task: &Task) -> TaskRow {
     }
 }
 
-fn activity(api: &Api, task: &Task) -> String {
+fn last_line(api: &Api, task: &Task) -> String {
     let log = match task.stage() {
         Stage::Verifying => api.reports().logs(task).into_iter().skip(1).next_back(),
         _ => Some(api.reports().log(task)),
     };
-    let doing = log.map(|it| rows::last_line(&it)).unwrap_or_default();
-    format!("{}  {doing}", rows::outcome(task)).trim().into()
+    log.map(|it| rows::last_line(&it)).unwrap_or_default()
 }
 
 fn queue(situation: &Situation) -> String {

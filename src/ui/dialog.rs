@@ -34,7 +34,9 @@ pub struct Dialog {
 impl Dialog {
     pub fn new(question: Question) -> Self {
         let is_yes_or_no = match &question {
-            Question::Filter | Question::NewTask | Question::About(Verb::Reject, _) => false,
+            Question::Filter
+            | Question::NewTask
+            | Question::About(Verb::Reject | Verb::Tell, _) => false,
             Question::About(Verb::Pick, row) => row.try_of.is_some(),
             _ => true,
         };
@@ -57,6 +59,7 @@ impl Dialog {
                 let name = &row.name;
                 match verb {
                     Verb::Reject => format!("Reject {name}: what must change?"),
+                    Verb::Tell => format!("Tell the agent of {name}:"),
                     Verb::Stop => format!("Stop {name}? It keeps its work."),
                     Verb::Pick if row.try_of.is_some() => {
                         format!("Pick {name}, and drop the other tries?")

@@ -8,6 +8,8 @@ use iop_integrator::task::{Stage, TaskState};
 pub enum Verb {
     Approve,
     Reject,
+    Tell,
+    Attach,
     Pick,
     Stop,
     Retry,
@@ -23,6 +25,8 @@ pub enum Verb {
 pub const VERBS: &[(Verb, char, &str, &str)] = &[
     (Verb::Approve, 'a', "approve", "approve its change set"),
     (Verb::Reject, 'x', "reject", "reject it, with a reason"),
+    (Verb::Tell, 't', "tell", "tell its agent what to change"),
+    (Verb::Attach, 'c', "attach", "open its agent's conversation"),
     (Verb::Pick, 'p', "pick", "pick it, or one of its tries"),
     (Verb::Stop, 's', "stop", "stop its agent or command"),
     (Verb::Retry, 'r', "retry", "give it another go"),
@@ -72,10 +76,10 @@ impl Verb {
             Stage::Queued if task.try_of.is_some() => &[Pick, Shell],
             _ if task.is_automatic() => &[Stop, Defer],
             Stage::Running | Stage::Verifying => &[Stop],
-            Stage::Reviewing => &[Approve, Reject, Shell],
-            Stage::Blocked => &[Retry, Shell, Submit, Discard],
-            Stage::Open => &[Shell, Submit, Defer, Discard],
-            Stage::Queued => &[Reject, Defer],
+            Stage::Reviewing => &[Approve, Reject, Tell, Attach, Shell],
+            Stage::Blocked => &[Tell, Retry, Attach, Shell, Submit, Discard],
+            Stage::Open => &[Tell, Shell, Submit, Attach, Defer, Discard],
+            Stage::Queued => &[Tell, Reject, Defer],
             Stage::Landed => &[Undo],
             Stage::Absent | Stage::Waiting => &[Discard],
             Stage::Discarded if task.is_undone() => &[Retry],
@@ -83,6 +87,8 @@ impl Verb {
         };
         let action = situation.action(task).filter(|_| situation.needs_user(task));
         let first = action.and_then(|it| Self::of_command(&it.command));
-        first.into_iter().chain(usual.iter().copied().filter(|it| Some(*it) != first)).collect()
+        let has_agent = !task.agent.conversations.is_empty();
+        let fits = |it: &Self| Some(*it) != first && (has_agent || !matches!(it, Tell | Attach));
+        first.into_iter().chain(usual.iter().copied().filter(fits)).collect()
     }
 }

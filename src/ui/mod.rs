@@ -43,7 +43,7 @@ pub struct UiCommand {
     #[arg(long)]
     no_run: bool,
     /// The agent for new tasks [default: the `agent` setting]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = ["claude", "codex", "opencode"])]
     agent: Option<String>,
 }
 
@@ -198,6 +198,7 @@ impl Dashboard {
     fn visit(&self, name: &str, visit: Visit) -> Result<String> {
         let api = self.pilot.open(Intent::Change)?.api;
         match visit {
+            Visit::Agent => api.agents().attach(name)?,
             Visit::Shell => {
                 output::to_stderr(format!(
                     "in the view of {name}; `exit` goes back to the dashboard"

@@ -89,6 +89,9 @@ impl Sheet {
         }
         let label = if task.spec.prompt.is_some() { "prompt" } else { "command" };
         self.field(label, task.spec.work().unwrap_or_default());
+        if let Some(agent) = api.agents().status(task).filter(|it| it.activity.is_none()) {
+            self.field("agent", &agent.last_message.unwrap_or_default());
+        }
         self.field("after", &task.spec.after.join(", "));
         if let Some(revision) = task.revision() {
             self.field("changes", &rows::totals(revision.totals));

@@ -14,6 +14,7 @@ use crate::session::user_name;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Visit {
     Shell,
+    Agent,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -227,9 +228,10 @@ impl Screen {
             Verb::Sync => TaskOrder::Sync,
             Verb::Submit => TaskOrder::Submit,
             Verb::Defer => TaskOrder::Defer,
-            Verb::Shell => {
+            Verb::Shell | Verb::Attach => {
                 self.requested = None;
-                return Some(Effect::Visit(row.name, Visit::Shell));
+                let visit = if verb == Verb::Shell { Visit::Shell } else { Visit::Agent };
+                return Some(Effect::Visit(row.name, visit));
             }
             _ => {
                 self.ask(Question::About(verb, row.into()));
@@ -275,6 +277,7 @@ impl Screen {
             Question::About(verb, row) => {
                 let order = match verb {
                     Verb::Reject => TaskOrder::Reject { by: user_name(), reason: text },
+                    Verb::Tell => TaskOrder::Tell(text),
                     Verb::Stop => TaskOrder::Stop,
                     Verb::Pick => return self.pick(*row, &text),
                     Verb::Undo => TaskOrder::Undo,

@@ -143,6 +143,24 @@ fn it_watches_a_run_takes_over_when_that_dies_and_asks_before_it_stops() {
 }
 
 #[test]
+fn a_try_is_picked_and_a_task_is_stopped() {
+    let plan = "[[task]]\nid = 'pair'\ntries = 2\npick = 'manual'\nrun = 'echo $IOP_TRY >a'\n";
+    let project = Project::new(&[("iop.toml", plan)]);
+    project.iop(&["run"]).exits(1);
+    let ui = Tmux::open(&project, "iop-agent ui");
+    ui.choose("pair+2");
+    ui.press(&["p", "y", "Escape"]);
+    ui.sees("pair landed");
+    assert_eq!(project.read("a"), "2\n");
+
+    ui.press(&["n", &format!("!: slow; {HELD}"), "Enter"]);
+    ui.sees("1 at work");
+    ui.choose("slow-echo");
+    ui.press(&["s", "y"]);
+    ui.sees("slow-echo-began blocked");
+}
+
+#[test]
 fn the_terminal_is_restored_after_any_signal() {
     let project = Project::new(&[]);
     for signal in

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use iop_overlay::{Error, Result, pin};
 
-use super::runs::RunApi;
+use super::runs::{RunApi, require_agents};
 use crate::flow::{dispatch, start};
 use crate::spec::{Overrides, Spec};
 use crate::task::TaskKey;
@@ -30,6 +30,7 @@ impl RunApi<'_> {
         let locked = WorkspaceLock::take(self.0)?;
         locked.require_own_tree()?;
         let run = self.0.ledger.read(|rows| start::by_hand(rows, &ids))?;
+        require_agents(self.0, run.number, &specs, &Overrides::default())?;
         dispatch::add(&locked, &run, specs, &Overrides::default(), options, false, |_| Ok(()))
     }
 }

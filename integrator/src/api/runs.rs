@@ -181,7 +181,12 @@ impl RunApi<'_> {
 }
 
 /// Refuses, before anything is pinned, an agent that a task still needs and that is not installed.
-fn require_agents(res: &Resources, run: u64, specs: &[Spec], overrides: &Overrides) -> Result<()> {
+pub(super) fn require_agents(
+    res: &Resources,
+    run: u64,
+    specs: &[Spec],
+    overrides: &Overrides,
+) -> Result<()> {
     let mut found = Vec::new();
     for spec in specs.iter().filter(|it| overrides.agent.is_some() || it.agents().next().is_some())
     {
