@@ -103,11 +103,8 @@ fn is_taken_back(writes: &[Write], landing: u64, disk: Option<Version>) -> bool 
     let chain = writes[..=at].windows(2).rev().take_while(|pair| pair[0].new == pair[1].old);
     let was_before = |it| it == writes[at].old || chain.clone().any(|pair| pair[0].old == it);
     let found_next = writes[at + 1..].iter().map(|it| it.old).chain([disk]);
-    disk != writes[at].new
-        && writes[at..]
-            .iter()
-            .zip(found_next)
-            .any(|(it, found)| found != it.new && was_before(found))
+    let mut breaks = writes[at..].iter().zip(found_next).filter(|(it, found)| *found != it.new);
+    disk != writes[at].new && breaks.any(|(_, found)| was_before(found) || was_before(disk))
 }
 
 #[cfg(test)]
@@ -138,6 +135,7 @@ mod tests {
         assert_eq!(taken_back("01 10", b'0'), [false, false], "a landing took it back");
         assert_eq!(taken_back("01 02", b'2'), [true, false], "gone before the next landed");
         assert_eq!(taken_back("01 01", b'1'), [false, false], "made again");
+        assert_eq!(taken_back("12 01", b'1'), [true, false], "only the one below was made again");
         assert_eq!(taken_back("01 56", b'0'), [true, false], "no chain over the user's edit");
     }
 }

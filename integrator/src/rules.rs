@@ -107,17 +107,19 @@ fn read(locked: &WorkspaceLock, run: &Run, task: &Task) -> Result<Arc<RunRules>>
             found.into_iter().map(|(landing, it)| (landing, [it.old, it.new], file.clone())),
         );
     }
-    edits.sort_by_key(|(landing, ..)| std::cmp::Reverse(landing.number));
-    let mut landed_edits = Vec::new();
+    edits.sort_by_key(|(landing, ..)| landing.number);
+    let (mut landed_edits, mut last_readable) = (Vec::new(), None);
     for (landing, versions, file) in edits {
         let change_set = res.storage.change_set(landing.change_set)?;
         let reading = |file: &Path, version: Option<Version>| {
             let text = version.map(|it| change_set.content(it.hash)).transpose()?;
             reader.read(plan.as_deref(), Some((file, text.as_deref()))).map(PlanReading::from)
         };
-        // A file that could not be read set no gate, and one that cannot be read now lifts none.
-        if let [Ok(before), Ok(after)] = versions.map(|version| reading(&file, version)) {
-            landed_edits.push([before, after]);
+        // Edits that leave the files unreadable in between count as one.
+        let [before, after] = versions.map(|version| reading(&file, version).ok());
+        match (last_readable.take().or(before), after) {
+            (Some(before), Some(after)) => landed_edits.insert(0, [before, after]),
+            (before, _) => last_readable = before,
         }
     }
     let rules = Arc::new(RunRules { stamp, present: present.ok(), landed_edits });
@@ -152,6 +154,8 @@ fn present_spec(run: &Run, rules: &RunRules, task: &Task, overrides: &Overrides)
     }
     if let Some(tried) = &task.try_of {
         spec = spec.of_try(tried.number);
+    } else if let Some(number) = task.picked {
+        spec.run = spec.performer_of_try(number);
     }
     // What it was asked stays as it was once its worker is done, or its work would pass for another.
     let has_worked = task.synced.is_some()

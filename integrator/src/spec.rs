@@ -50,6 +50,8 @@ pub struct Spec {
     /// How many forks do the work. 0 counts as 1.
     pub tries: u32,
     pub pick: Pick,
+    /// Who does each try in turn, if `agent` is a list.
+    pub try_agents: Vec<Performer>,
     /// How long it may hold up a finished task before it is deferred.
     pub patience: Option<Duration>,
     /// Globs, relative to the workspace. Empty: any path.
@@ -131,11 +133,28 @@ impl Spec {
         }
     }
 
+    pub fn performer_of_try(&self, number: u32) -> Option<Performer> {
+        self.try_agents.iter().cycle().nth(number as usize - 1).or(self.run.as_ref()).cloned()
+    }
+
     /// What one of its tries is asked. A person's review, and any resolver, are for the winner.
     pub fn of_try(&self, number: u32) -> Self {
         let review = self.review.clone().filter(|it| *it != Review::Manual);
         let id = format!("{}+{number}", self.id);
-        Self { id, review, resolve: None, after: Vec::new(), on: None, tries: 1, ..self.clone() }
+        // Equal shares, so that no try's budget depends on how soon the others spend theirs.
+        let max_cost = self.max_cost.map(|all| all / f64::from(self.tries.max(1)));
+        Self {
+            run: self.performer_of_try(number),
+            max_cost,
+            try_agents: Vec::new(),
+            id,
+            review,
+            resolve: None,
+            after: Vec::new(),
+            on: None,
+            tries: 1,
+            ..self.clone()
+        }
     }
 
     /// The ids of the tasks that must land before it, with `on` last.
@@ -154,7 +173,12 @@ impl Spec {
     /// The agents that its roles name.
     pub fn agents(&self) -> impl Iterator<Item = &Agent> {
         let reviewer = if let Some(Review::Command(it)) = &self.review { Some(it) } else { None };
-        self.run.iter().chain(reviewer).chain(&self.resolve).filter_map(Performer::agent)
+        self.run
+            .iter()
+            .chain(&self.try_agents)
+            .chain(reviewer)
+            .chain(&self.resolve)
+            .filter_map(Performer::agent)
     }
 
     /// A check, after all that it waits for. Checks are stored in such an order.
@@ -348,6 +372,7 @@ impl Overrides {
             self.agent.as_ref().filter(|it| spec.prompt.is_some() && set != Some(it))
         {
             spec.run = Some(Performer::Agent(program.clone().into()));
+            spec.try_agents.clear();
         }
         Spec { isolation: self.isolation.unwrap_or(spec.isolation), ..spec }
     }

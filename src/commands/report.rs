@@ -85,6 +85,7 @@ pub fn close(
     let api = &session.api;
     let situation = api.reports().situation(Selection::Current(keys))?;
     let mut tasks: Vec<_> = keys.iter().filter_map(|key| situation.task(key)).collect();
+    tasks.retain(|task| task.try_of.is_none());
     tasks.sort_by_key(|task| task.number);
     files.write(api, &situation, &tasks, goal)?;
     let repositories = api.reports().repository_use(&situation, &tasks)?;

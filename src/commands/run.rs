@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use iop_agents::AgentProgram;
-use iop_integrator::api::{RunChoice, RunOptions, RunRequest};
+use iop_integrator::api::{RunChoice, RunOptions, RunRequest, Selection};
 use iop_integrator::shard::Shard;
 use iop_integrator::spec::{Isolation, Overrides, Spec};
 use iop_overlay::{Error, Result};
@@ -50,6 +50,9 @@ pub struct RunCommand {
     /// What backs each view [default: the `isolation` setting, or auto: an overlay, else a clone]
     #[arg(long, value_parser = isolation_parser())]
     isolation: Option<Isolation>,
+    /// Do each task N times at once, and land the first try that passes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(iop_integrator::spec::MOST_TRIES)))]
+    tries: Option<u32>,
     /// Leave the change sets queued
     #[arg(long)]
     no_integrate: bool,
@@ -95,6 +98,7 @@ impl RunCommand {
             choice: self.choice(),
             overrides: Overrides {
                 from: self.from,
+                tries: self.tries,
                 agent: self.agent.as_deref().map(AgentProgram::named).transpose()?,
                 verify: self.verify,
                 setup: self.setup,
@@ -105,6 +109,7 @@ impl RunCommand {
         };
         let (jobs, unmount) = (session.jobs(self.jobs), self.unmount || files.are_wanted());
         let options = RunOptions { jobs, integrate: !self.no_integrate, export, unmount };
+        session.reporter.list(|| session.api.reports().situation(Selection::Current(&[])))?;
         let report = session.api.runs().run(request, &options)?;
         let situation = report::close(&session, &files, &report.involved, report.goal)?;
         report.ended.and(session.fail_if_stopped("run"))?;

@@ -1,5 +1,6 @@
 //! Printing. Results go to stdout and progress to stderr. A closed pipe stops no work.
 
+mod board;
 pub mod diff;
 pub mod json;
 pub mod junit;

@@ -11,16 +11,15 @@ use std::time::Duration;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 use iop_integrator::Task;
-use iop_integrator::api::Update;
+use iop_integrator::api::{AgentStatus, Situation, Update};
 use iop_integrator::task::{Stage, TaskKey};
-use iop_overlay::{Snapshot, pin};
+use iop_overlay::{Result, Snapshot, pin};
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::board::{self, Board};
 use super::{count, plain, rows, to_stderr};
 
-/// Beyond this many lines, a blocked task waits for the summary to be shown.
-const LIVE_LINES: usize = 20;
 const REDRAW: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -34,7 +33,7 @@ pub enum Show {
 }
 
 pub struct Reporter {
-    logs: PathBuf,
+    board: Arc<Mutex<Board>>,
     bars: MultiProgress,
     shown: Mutex<Shown>,
 }
@@ -44,7 +43,8 @@ struct Shown {
     show: Show,
     /// Each task's state when it was last shown, and whether its command had started.
     states: HashMap<TaskKey, (Stage, bool)>,
-    spinners: HashMap<TaskKey, ProgressBar>,
+    /// Draws the board.
+    live: Option<ProgressBar>,
     /// Dropping it ends the pin's bar.
     pinning: Option<Sender<()>>,
     pins: u32,
@@ -53,7 +53,11 @@ struct Shown {
 impl Reporter {
     /// `logs` holds a directory for each task.
     pub fn new(logs: PathBuf) -> Self {
-        Self { logs, bars: super::live_lines(), shown: Mutex::default() }
+        Self {
+            board: Arc::new(Board::new(logs).into()),
+            bars: super::live_lines(),
+            shown: Mutex::default(),
+        }
     }
 
     pub fn show(&self, show: Show) {
@@ -62,7 +66,7 @@ impl Reporter {
 
     /// Takes the live lines down, before a result is printed.
     pub fn clear(&self) {
-        self.shown.lock().spinners.drain().for_each(|(_, spinner)| spinner.finish_and_clear());
+        self.shown.lock().live.take().inspect(ProgressBar::finish_and_clear);
     }
 
     fn say(&self, text: String) {
@@ -93,7 +97,8 @@ impl Reporter {
                     &json!({"event": "agent", "id": task.id(), "run": task.run, "agent": status}),
                 );
             }
-            Update::Changed(_) | Update::Agent(..) => {}
+            Update::Agent(task, status) => self.put(task, Some(status.clone()), &mut shown),
+            Update::Changed(_) => {}
         }
     }
 
@@ -137,6 +142,7 @@ impl Reporter {
     }
 
     fn changed(&self, task: &Task, shown: &mut Shown) {
+        self.put(task, AgentStatus::new(task, None), shown);
         let (id, now) = (&task.key, (task.stage(), task.has_started()));
         if shown.states.insert(id.clone(), now) == Some(now) {
             return;
@@ -147,45 +153,44 @@ impl Reporter {
             super::json(&event);
             return;
         }
-        shown.spinners.remove(id).inspect(ProgressBar::finish_and_clear);
-        let at_work = match task.stage() {
-            Stage::Running => task.has_started(),
-            Stage::Checking => task.spec.selfcheck.is_some(),
-            Stage::Verifying => true,
-            _ => task.is_automatic(),
-        };
-        if self.bars.is_hidden()
-            && (at_work || matches!(task.stage(), Stage::Landed | Stage::Blocked))
-        {
+        let is_news =
+            board::is_at_work(task) || matches!(task.stage(), Stage::Landed | Stage::Blocked);
+        if self.bars.is_hidden() && is_news {
             to_stderr(format!("{id}: {}  {}", task.stage(), rows::outcome(task)).trim_end());
-        } else if at_work {
-            shown.spinners.insert(id.clone(), self.spinner(task));
-        } else if task.stage() == Stage::Blocked && shown.spinners.len() < LIVE_LINES {
-            let (state, outcome) = (rows::state(task.stage()).for_stderr(), rows::outcome(task));
-            let look = ProgressStyle::with_template("  {wide_msg}").expect("valid");
-            let line = self.bars.add(ProgressBar::new_spinner().with_style(look));
-            line.set_message(format!("{id}  {state} {outcome}"));
-            shown.spinners.insert(id.clone(), line);
         }
     }
 
-    fn spinner(&self, task: &Task) -> ProgressBar {
-        let log = (task.stage() != Stage::Verifying)
-            .then(|| self.logs.join(task.key.as_str()).join("log"));
-        let width =
-            usize::from(console::Term::stderr().size().1).saturating_sub(task.id().len() + 24);
-        let last_line = move |_: &ProgressState, out: &mut dyn Write| {
-            let text = log.as_deref().map(rows::last_line).unwrap_or_default();
-            let _ = out.write_str(&console::truncate_str(&text, width, "…"));
-        };
-        let look = ProgressStyle::with_template("{spinner} {prefix} {elapsed:>4}  {last:.dim}")
-            .expect("valid");
-        let prefix = format!("{}  {}", task.id(), rows::state(task.stage()).for_stderr());
-        let spinner = ProgressBar::new_spinner()
-            .with_style(look.with_key("last", last_line))
-            .with_prefix(prefix);
-        let spinner = self.bars.add(spinner);
-        spinner.enable_steady_tick(REDRAW);
-        spinner
+    /// Puts the unfinished tasks on the board, which otherwise learns of each at its first change.
+    pub fn list(&self, situation: impl FnOnce() -> Result<Situation>) -> Result<()> {
+        let mut shown = self.shown.lock();
+        if self.is_live(&shown) {
+            for task in situation()?.tasks().iter().filter(|task| !task.is_finished()) {
+                self.put(task, AgentStatus::new(task, None), &mut shown);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_live(&self, shown: &Shown) -> bool {
+        shown.show == Show::Tasks && !self.bars.is_hidden()
+    }
+
+    fn put(&self, task: &Task, agent: Option<AgentStatus>, shown: &mut Shown) {
+        if !self.is_live(shown) {
+            return;
+        }
+        self.board.lock().set(task, agent);
+        shown.live.get_or_insert_with(|| {
+            let board = self.board.clone();
+            let draw = move |_: &ProgressState, out: &mut dyn Write| {
+                let (height, width) = console::Term::stderr().size();
+                let _ = out.write_str(&board.lock().draw(height.into(), width.into()));
+            };
+            let look = ProgressStyle::with_template("{board}").expect("valid");
+            let bar =
+                self.bars.add(ProgressBar::new_spinner().with_style(look.with_key("board", draw)));
+            bar.enable_steady_tick(REDRAW);
+            bar
+        });
     }
 }

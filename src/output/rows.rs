@@ -49,6 +49,9 @@ pub fn outcome(task: &Task) -> String {
         task.settlement.iter().fold(size, |size, it| format!("{size}  {}", plain(&it.to_string())));
     match (&task.state, &task.synced) {
         (TaskState::Blocked(blocker), _) => plain(&blocker.summary).replace('\n', " "),
+        (TaskState::Trying, _) => format!("{} tries", task.tries.len()),
+        (TaskState::Picking, _) => "waits for a pick among its tries".into(),
+        (TaskState::Contending { passed }, _) => size + if *passed { "  passed" } else { "" },
         _ if task.has_newer_edits() => format!("{size}; newer edits in its view"),
         _ if task.has_landed() || task.is_queued() || task.stage() == Stage::Reviewing => size,
         (TaskState::Branched(Some(name)), _) => format!("{size}; on the branch {name}"),
@@ -70,10 +73,20 @@ pub fn detail(api: &Api, situation: &Situation, task: &Task) -> String {
         return "its work was taken out of the workspace".into();
     }
     let elapsed = humantime::format_duration(Duration::from_secs(now().saturating_sub(task.since)));
-    let awaited: Vec<_> = situation.awaited(task).map(|it| it.id()).collect();
+    let awaited: Vec<_> = situation
+        .awaited(task)
+        .map(|it| match situation.stage(it) {
+            stage @ (Stage::Blocked | Stage::Discarded | Stage::Absent) => {
+                format!("{} ({stage})", it.id())
+            }
+            _ => it.id().into(),
+        })
+        .collect();
     let more = match (situation.holder(task), &task.state) {
         (Some(holder), _) => format!("held by {}", situation.name(holder)),
-        _ if !awaited.is_empty() => format!("after {}", some_of(&awaited)),
+        _ if !awaited.is_empty() => {
+            format!("{} {}", if task.below().is_some() { "on" } else { "after" }, some_of(&awaited))
+        }
         _ if situation.claimed.contains(&task.key) => {
             format!("{elapsed}  {}", last_line(&api.reports().log(task)))
         }

@@ -54,6 +54,8 @@ pub const TASK_DEFAULTS: &[&str] = &[
     "attempts",
     "max_cost",
     "patience",
+    "tries",
+    "pick",
 ];
 
 /// Refuses unknown keys below a header, where TOML also puts top-level keys written too late.

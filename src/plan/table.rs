@@ -163,6 +163,19 @@ impl<'a> TomlEntry<'a> {
         }
     }
 
+    /// A list's items, or else this alone.
+    pub fn items(&self) -> Vec<Self> {
+        let item = |value: &Spanned<DeValue<'a>>| Self {
+            key: self.key.clone(),
+            place: self.place.source.at(value.span().start),
+            value: value.clone(),
+        };
+        match self.value.get_ref() {
+            DeValue::Array(values) => values.iter().map(item).collect(),
+            _ => vec![item(&self.value)],
+        }
+    }
+
     pub fn flag(&self) -> Result<bool> {
         self.deserialize().ok_or_else(|| self.expected("true or false", "true"))
     }

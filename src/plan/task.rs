@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use iop_integrator::paths::Paths;
-use iop_integrator::spec::{Performer, Review, Spec};
+use iop_integrator::spec::{MOST_TRIES, Performer, Pick, Review, Spec};
 use iop_overlay::Result;
 
 use super::agent::performer;
@@ -20,6 +20,8 @@ use super::table::{TomlEntry, TomlTable};
 pub struct TaskKeys<'a> {
     pub spec: Spec,
     pub agent: Option<Performer>,
+    /// All of `agent`, which may be a list.
+    agents: Vec<Performer>,
     /// `agent` was set nearer to the task than `run` was.
     agent_wins: bool,
     pub verify: Option<LocatedText<'a>>,
@@ -61,7 +63,17 @@ impl<'a> TaskKeys<'a> {
         match entry.key.as_str() {
             "run" => spec.run = command()?.map(Performer::Script),
             "prompt" => spec.prompt = entry.optional(TomlEntry::text)?,
-            "agent" => self.agent = entry.optional(performer)?,
+            "agent" => {
+                self.agents = entry.optional(performers)?.unwrap_or_default();
+                self.agent = self.agents.first().cloned();
+            }
+            "tries" => {
+                spec.tries = entry.count()?;
+                if spec.tries > MOST_TRIES {
+                    return Err(entry.error(format!("is more than {MOST_TRIES}"), "give fewer"));
+                }
+            }
+            "pick" => spec.pick = command()?.map_or(Pick::First, pick),
             "kind" => spec.kind = entry.optional(TomlEntry::text)?,
             "setup" => spec.setup = command()?,
             "teardown" => spec.teardown = command()?,
@@ -105,13 +117,17 @@ impl<'a> TaskKeys<'a> {
     pub fn weight(&self) -> Result<usize> {
         let words = self.repositories.iter().chain(&self.verify).map(|word| &word.text);
         let texts = weigh(words.chain(&self.spec.paths));
-        Ok(texts + serde_json::to_vec(&(&self.spec, &self.agent))?.len())
+        Ok(texts + serde_json::to_vec(&(&self.spec, &self.agents))?.len())
     }
 
     pub fn finish(self, scope: &Declarations) -> Result<Spec> {
         let mut spec = self.spec;
         if spec.prompt.is_some() && (self.agent_wins || spec.run.is_none()) {
             spec.run = self.agent;
+            if self.agents.len() > 1 {
+                spec.tries = if spec.tries == 0 { self.agents.len() as u32 } else { spec.tries };
+                spec.try_agents = self.agents;
+            }
         }
         let mut checks = scope.narrow(&mut spec, &self.repositories, self.verify.as_ref())?;
         for check in &mut checks {
@@ -124,6 +140,24 @@ impl<'a> TaskKeys<'a> {
 /// About how many bytes some texts take in memory.
 fn weigh<'t>(texts: impl Iterator<Item = &'t String>) -> usize {
     texts.map(|text| 2 * size_of::<String>() + text.len()).sum()
+}
+
+fn performers(entry: &TomlEntry) -> Result<Vec<Performer>> {
+    match entry.items() {
+        items if (1..=MOST_TRIES as usize).contains(&items.len()) => {
+            items.iter().map(performer).collect()
+        }
+        _ => Err(entry
+            .error(format!("must list from 1 to {MOST_TRIES} agents"), "give one for each try")),
+    }
+}
+
+fn pick(text: String) -> Pick {
+    match &*text.trim().to_ascii_lowercase() {
+        "first" => Pick::First,
+        "manual" => Pick::Manual,
+        _ => Pick::Command(text),
+    }
 }
 
 fn review(reviewer: Performer) -> Review {

@@ -15,6 +15,7 @@ mod queue;
 mod reports;
 mod runs;
 mod tasks;
+mod tries;
 mod watch;
 
 pub use agents::AgentApi;
@@ -26,6 +27,7 @@ pub use queue::{Drained, QueueApi};
 pub use reports::{NextStep, ReportApi, RepositoryUse, TaskDetails, TaskDiff, ViewPlace};
 pub use runs::{ImportRequest, RunApi, RunOptions, RunReport};
 pub use tasks::TaskApi;
+pub use tries::TryReport;
 pub use watch::ChangeWatch;
 
 pub use crate::agent_status::AgentStatus;

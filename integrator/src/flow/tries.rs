@@ -8,7 +8,7 @@ use super::checkpoints;
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::role::RoleCommand;
-use crate::task::{BlockerKind, Revision, Role, Task, TaskEvent, TaskState};
+use crate::task::{AgentRecord, Blocker, BlockerKind, Revision, Role, Task, TaskEvent, TaskState};
 use crate::workspace_lock::WorkspaceLock;
 use crate::{kept, views};
 
@@ -71,14 +71,17 @@ pub fn passed(res: &Resources, task: &Task, number: u32) -> Result<Task> {
 /// The other tries end with it, and each keeps a checkpoint.
 pub fn take_over(locked: &WorkspaceLock, task: &Task, chosen: &Task) -> Result<Task> {
     let (res, number) = (locked.res, chosen.try_of.as_ref().map_or(0, |it| it.number));
+    let used = all(res, task)?.iter().fold(task.agent.used, |sum, it| sum + it.agent.used);
+    // The queue has more means against these than a trial has, so it meets them afresh.
+    let is_for_queue = |it: &&Blocker| chosen.was_turned_away() && it.kind != BlockerKind::Verify;
     let event = TaskEvent::Picked {
+        agent: AgentRecord { used, ..chosen.agent.clone() }.into(),
         number,
         // The generation is of the try's own layer.
         revision: chosen.revision().map(|it| Revision { generation: None, ..it.clone() }),
         approval: chosen.approval.clone(),
-        blocker: chosen.blocker().cloned().or_else(|| {
-            let discarded =
-                crate::task::Blocker::new(BlockerKind::Worker, "all its tries were discarded");
+        blocker: chosen.blocker().filter(|it| !is_for_queue(it)).cloned().or_else(|| {
+            let discarded = Blocker::new(BlockerKind::Worker, "all its tries were discarded");
             chosen.is_finished().then_some(discarded)
         }),
     };
@@ -112,7 +115,7 @@ pub fn ask(res: &Resources, task: &Task, script: &str) -> Result<Option<Task>> {
         let diff = res.storage.task_file(&task.key, &format!("try-{number}.diff"))?;
         let patch = crate::patch::Patch::new(task.scope(), &change_set.operations, &change_set);
         std::fs::write(&diff, patch.bytes()?).at("write", &diff)?;
-        listed.push(serde_json::json!({"try": number, "diff": diff, "totals": revision.totals}));
+        listed.push(serde_json::json!({"try": number, "diff": diff, "totals": revision.totals, "last_message": one.agent.last_message}));
     }
     let file = command
         .hand_over("tries.json", serde_json::json!({"tries": listed}).to_string().as_bytes())?;

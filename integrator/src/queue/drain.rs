@@ -6,10 +6,10 @@ use std::thread::ScopedJoinHandle;
 use iop_overlay::{Error, Result};
 
 use super::batch::{BatchTurn, Batches};
-use super::candidate;
 use super::landing::{self, Fate};
 use super::landing_plan::{CallChecks, LandingPlan, revision_of};
 use super::speculation::SpeculativeVerifier;
+use super::{candidate, contest};
 use crate::flow::{dispatch, retire};
 use crate::history::History;
 use crate::ledger::Survive;
@@ -17,7 +17,7 @@ use crate::lock::Lock;
 use crate::resources::Resources;
 use crate::rules;
 use crate::storage::SharedLock;
-use crate::task::{Blocker, BlockerKind, Task, TaskEvent, TaskKey};
+use crate::task::{Blocker, BlockerKind, Contest, Task, TaskEvent, TaskKey, TaskState};
 use crate::workspace_lock::WorkspaceLock;
 
 pub struct Integrator<'a> {
@@ -76,6 +76,11 @@ impl<'a> Integrator<'a> {
                 let Some(task) = next_to_land(&locked)? else { return Ok(()) };
                 let key = task.key.clone();
                 let _span = tracing::debug_span!("integrate", key = key.as_str()).entered();
+                if task.state == TaskState::Trying {
+                    contest::take_turn(locked, &task, &self.checks)?;
+                    handled(key);
+                    continue;
+                }
                 let fate = match self.batches.take_turn(locked, &task, &self.checks) {
                     Ok(BatchTurn::Alone(locked)) => self.integrate(locked, &task, &mut verifier),
                     Ok(BatchTurn::Tried(landed)) => {
@@ -143,7 +148,13 @@ fn next_to_land(locked: &WorkspaceLock) -> Result<Option<Task>> {
         return Ok(None);
     }
     dispatch::ready(locked)?;
-    while let Some(task) = ledger.read(|rows| rows.head())?.filter(|it| it.is_queued()) {
+    while let Some(task) = ledger.read(|rows| rows.head())? {
+        if task.state == TaskState::Trying && !ledger.read(|rows| rows.is_paused())? {
+            let task = rules::refresh_locked(locked, task)?;
+            return Ok((contest::standing(res, &task)?.0 != Contest::Undecided).then_some(task));
+        } else if !task.is_queued() {
+            break;
+        }
         if ledger.read(|rows| rows.is_early(&task))? {
             ledger.append(&task.key, Survive::Crash, TaskEvent::HeldBack)?;
             continue;

@@ -5,7 +5,7 @@ use iop_overlay::{Hash, Operation, Result, Snapshot};
 
 use super::arrival::{self, Arrival};
 use super::candidate::CandidateBase;
-use super::landing_plan::{CallChecks, LandingPlan};
+use super::landing_plan::{CallChecks, LandingPlan, Purpose};
 use super::speculation::SpeculativeVerifier;
 use super::verify::Verified;
 use crate::cache::VerifyCache;
@@ -85,6 +85,7 @@ pub fn carry_out(
         }
     }
     let blocker = match plan.blocker.take() {
+        None if plan.purpose == Purpose::Trial => None,
         None => {
             let LandingPlan { ref task, ref merged, ref heads, purpose, .. } = plan;
             let part = Arrival { task, merged, base: history.base.fingerprint(), heads, purpose };

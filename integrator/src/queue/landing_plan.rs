@@ -41,6 +41,8 @@ impl CallChecks {
 pub enum Purpose {
     /// Lands a queued revision.
     Land,
+    /// Finds out whether a try could land, and writes nothing.
+    Trial,
     /// Takes the task's last landing back.
     Undo,
     /// Lands it again after an undo or, given the landing, after the user took that out.

@@ -3,6 +3,7 @@
 mod arrival;
 mod batch;
 pub mod candidate;
+mod contest;
 pub mod drain;
 mod drift;
 mod forecast;

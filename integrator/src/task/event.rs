@@ -154,6 +154,8 @@ pub enum TaskEvent {
         number: u32,
         revision: Option<Revision>,
         approval: Option<Approval>,
+        /// The try's, with what all the tries have spent.
+        agent: Box<super::agent::AgentRecord>,
         blocker: Option<Blocker>,
     },
     /// `seen`: the workspace that the user accepts, if the queue blocked it.

@@ -227,7 +227,10 @@ impl Transition {
             TaskEvent::Joined { run } => task.run = run,
             TaskEvent::Dispatched { pin, deferred, inherited } => {
                 (task.dispatched, task.inherited) = (Some(pin), inherited.map(inherit));
-                task.ordinal = task.ordinal.or(Some(self.moment.back)).filter(|_| !deferred);
+                task.ordinal = task
+                    .ordinal
+                    .or(Some(self.moment.back))
+                    .filter(|_| !deferred && task.try_of.is_none());
                 self.start_work();
             }
             TaskEvent::Imported { revision, inherited, blocker } => {
@@ -324,7 +327,8 @@ impl Transition {
                 task.ordinal = None;
                 self.enter(TaskState::Picking);
             }
-            TaskEvent::Picked { number, revision, approval, blocker } => {
+            TaskEvent::Picked { number, revision, approval, agent, blocker } => {
+                (task.agent, task.spec.run) = (*agent, task.spec.performer_of_try(number));
                 (task.picked, task.approval) = (Some(number), approval);
                 task.revisions.extend(revision);
                 self.join_line();

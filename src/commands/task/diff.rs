@@ -22,14 +22,19 @@ pub struct Diff {
     /// Show what has changed in the view since this checkpoint
     #[arg(long, value_name = "NAME", conflicts_with = "revision")]
     since: Option<String>,
+    /// Show the work of this try, counted from 1
+    #[arg(long = "try", value_name = "K")]
+    one_try: Option<u32>,
 }
 
 impl Diff {
     pub fn run(self, global: &Global) -> Result<Exit> {
         let session = global.open(Intent::Report)?;
+        let one = self.one_try.map(|number| session.api.tasks().one_try(&self.id, number));
+        let id = one.transpose()?.map_or(self.id.clone(), |it| it.full_name());
         let diff = match &self.since {
-            Some(name) => session.api.checkpoints().diff(&self.id, name)?,
-            None => session.api.reports().diff(&self.id, self.revision)?,
+            Some(name) => session.api.checkpoints().diff(&id, name)?,
+            None => session.api.reports().diff(&id, self.revision)?,
         };
         let TaskDiff { task, operations, left_out, .. } = &diff;
         let (hash, contents) = (diff.change_set, &*diff.contents);

@@ -39,6 +39,14 @@ pub enum TaskCommand {
     Submit(TaskNames),
     /// End a task's role or its verify, and block it; `integrate retry` goes on from there
     Stop(TaskNames),
+    /// Choose one of a task's tries that have passed; `task show` compares them
+    Pick {
+        #[command(flatten)]
+        name: TaskName,
+        /// The try's number
+        #[arg(value_name = "K")]
+        number: u32,
+    },
     Tell(agent::Tell),
     /// Open the agent's own interface on a task's conversation, in its view
     Attach(TaskName),
@@ -68,6 +76,7 @@ impl TaskCommand {
             Self::Submit(names) => change_each(global, BulkVerb::Submit, &names, |it, id| {
                 it.api.tasks().submit(id).map(Some)
             }),
+            Self::Pick { name, number } => change(global, |api| api.tasks().pick(&name.id, number)),
             Self::Stop(names) => change_each(global, BulkVerb::Stop, &names, |it, id| {
                 it.api.tasks().stop(id).map(Some)
             }),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use iop_integrator::api::{Receipt, Selection, TaskDetails};
+use iop_integrator::api::{Receipt, Selection, TaskDetails, TryReport};
 use iop_integrator::spec::Review;
 use iop_integrator::task::{Revision, TimelineEntry};
 use iop_overlay::Result;
@@ -21,6 +21,7 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     let TaskDetails { timeline, receipts, evidence } = reports.details(&task)?;
     let kept: Vec<_> = evidence.iter().map(|path| json::path(path)).collect();
     let gone: Vec<_> = task.kept.iter().flat_map(|it| &it.gone).collect();
+    let tries = reports.tries(&task)?;
     if global.json {
         let revision = |(at, it): (usize, &Revision)| json!({"revision": at + 1, "change_set": it.change_set, "totals": it.totals});
         let mut report = json::task(api, &situation, &task);
@@ -31,6 +32,7 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
         report["no_longer_kept"] = json!(gone);
         let entry =
             |it: &TimelineEntry| json!({"time": it.moment.time, "text": it.event.to_string()});
+        report["tries"] = json!(tries);
         report["timeline"] = timeline.iter().map(entry).collect();
         output::json(&report);
         return Ok(DONE);
@@ -53,6 +55,8 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     }
     field("checks", list(spec.checks.iter().map(|it| format!("{}: {}", it.name, it.run))));
     field("after", spec.after.join(", "));
+    field("on", list(&spec.on));
+    field("tries", list(tries.iter().map(try_line)));
     field("paths", spec.paths.join(", "));
     field("view", reports.view(&task).map(|it| json::path(&it.path)).unwrap_or_default());
     let revisions = task.revisions.iter().zip(1..);
@@ -74,6 +78,13 @@ pub fn show(global: &Global, id: &str) -> Result<Exit> {
     field("blocker", list(task.blocker().map(|it| format!("{}: {}", it.kind, it.detail()))));
     rows::next(situation.action(&task).as_ref());
     Ok(DONE)
+}
+
+fn try_line(one: &TryReport) -> String {
+    let size = one.totals.map(rows::totals).unwrap_or_default();
+    let cost = one.cost.map(|cost| format!("  ${cost:.2}")).unwrap_or_default();
+    let time = humantime::format_duration(Duration::from_secs(one.seconds)).to_string();
+    format!("{:>2}  {size:18} {time:>7}{cost}  {}", one.number, one.outcome)
 }
 
 fn timeline_line(entry: &TimelineEntry) -> String {

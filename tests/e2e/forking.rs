@@ -1,0 +1,166 @@
+//! Stopping, patience, stacked tasks and tries.
+
+use std::process::{Child, Stdio};
+
+use crate::project::{BINARY, Project, eventually};
+
+/// Holds a command until the test lets it go, and only the first time.
+const HOLD: &str = "touch $ROOT/held; until [ -e $ROOT/go ]; do sleep .05; done";
+
+fn with_plan(plan: &str) -> Project {
+    Project::new(&[("f", "0\n"), ("iop.toml", &plan.replace("HOLD", HOLD))])
+}
+
+fn start_run(project: &Project) -> Child {
+    let mut run = project.command(BINARY);
+    let run = run.arg("run").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("a command is held", || project.root.join("held").exists());
+    run
+}
+
+#[test]
+fn a_stopped_task_is_blocked_and_goes_on_from_there_while_the_run_goes_on() {
+    for role in [
+        "run = 'echo a >> f; HOLD'",
+        "run = 'echo a >> f', selfcheck = 'HOLD'",
+        "run = 'echo a >> f', verify = 'HOLD'",
+    ] {
+        let project =
+            with_plan(&format!("task = [{{id = 'a', {role}}}, {{id = 'b', run = 'touch b'}}]"));
+        let mut run = start_run(&project);
+        project.iop(&["task", "stop", "a"]).exits(0).says("stopped by you");
+        assert_eq!(run.wait().unwrap().code(), Some(1));
+        assert!(project.has("b"));
+        project.sh("touch $ROOT/go; iop-agent integrate retry --all; iop-agent run");
+        assert_eq!(project.read("f"), "0\na\n", "{role}");
+    }
+}
+
+#[test]
+fn commands_take_several_tasks_and_one_failure_stops_no_other() {
+    let project = with_plan("review = 'manual'");
+    project.sh("for view in $(iop-agent task new a b c); do mktemp -p $view new.XXXXXX; done");
+    project.iop(&["task", "submit", "a", "nothing"]).exits(2);
+    assert_eq!(project.status("a")["state"], "open");
+    project.iop(&["task", "submit", "a", "b"]).exits(0).says("2 reviewing");
+    project.iop(&["task", "approve", "c", "a"]).exits(2).says("c is not up for review");
+    project.iop(&["task", "approve", "--all"]).exits(0).says("1 queued");
+    project.iop(&["integrate"]).exits(0);
+    project.iop(&["task", "discard", "--all"]).exits(1).says("unlanded work");
+    project.iop(&["task", "discard", "--all", "--yes"]).exits(0);
+    assert_eq!(project.sh("ls new.* | wc -l; iop-agent next"), "2\nCOMPLETE\n");
+}
+
+#[test]
+fn patience_lets_finished_work_by() {
+    let project = with_plan(
+        "patience = '1s'\ntask = [{id = 'slow', run = 'touch slow; HOLD'}, {id = 'b', run = 'touch b'}]",
+    );
+    let mut run = start_run(&project);
+    eventually("the second lands", || project.has("b"));
+    project.sh("touch $ROOT/go");
+    assert!(run.wait().unwrap().success() && project.has("slow"));
+}
+
+#[test]
+fn a_stack_starts_on_unlanded_work_and_each_lands_only_its_own() {
+    for isolation in ["overlay", "clone", "worktree"] {
+        let project = with_plan(&format!(
+            "isolation = '{isolation}'\ntask = [
+            {{id = 'c', on = 'b', run = 'echo c >> f; touch $ROOT/go'}},
+            {{id = 'a', run = 'echo a >> f; echo warm > cache', verify = 'HOLD'}},
+            {{id = 'b', on = 'a', run = 'test -z \"$(git status --porcelain)\" && cat cache >> f'}}]"
+        ));
+        project.sh("echo cache > .git/info/exclude");
+        project.iop(&["run"]).exits(0);
+        assert_eq!(project.read("f"), "0\na\nwarm\nc\n");
+        assert_eq!(project.status("c")["totals"]["added"], 1);
+    }
+}
+
+#[test]
+fn a_stacked_task_follows_a_revision_below_and_outlives_a_discard() {
+    let project = Project::new(&[]);
+    project.sh("echo 1 > $(iop-agent task new a)/a");
+    project.iop(&["task", "new", "b", "--on", "a"]).exits(2).says("no frozen work");
+    project.iop(&["task", "new", "b", "--on", "nothing"]).exits(2).says("no task");
+    project.sh("iop-agent task submit a; cd $(iop-agent task new b --on a); cp a b; iop-agent task submit b");
+    project.sh("echo 2 > $(iop-agent task path a)/a; iop-agent task submit a");
+    project
+        .iop(&["integrate", "retry", "b"])
+        .exits(1)
+        .says("a, which was revised")
+        .says("task sync b");
+    project.iop(&["task", "sync", "b"]).exits(0);
+    assert_eq!(
+        project.exec("b", "cat a b; git status --porcelain").exits(0).stdout,
+        "2\n1\n?? b\n"
+    );
+    project.sh("iop-agent task submit b; iop-agent task discard a --yes");
+    project.iop(&["status"]).says("a, which was discarded");
+    project.sh("iop-agent task sync b; iop-agent task submit b; iop-agent gc; iop-agent integrate");
+    assert_eq!(project.sh("ls"), "b\n");
+}
+
+#[test]
+fn a_cycle_of_on_and_a_shard_of_forks_are_refused() {
+    with_plan("task = [{id = 'a', on = 'b'}, {id = 'b', on = 'a'}]")
+        .iop(&["run"])
+        .exits(2)
+        .says("cycle");
+    let project = with_plan("");
+    project
+        .iop(&["run", "--tries", "2", "-t", "true", "--export", "../out"])
+        .exits(2)
+        .says("a shard cannot");
+    project.iop(&["run", "--tries", "65", "-t", "true"]).exits(2);
+}
+
+#[test]
+fn the_first_try_that_passes_wins_and_later_ones_are_stopped() {
+    for isolation in ["overlay", "clone"] {
+        // The third ends first, and the fourth never would.
+        let work = "echo $IOP_TASK $IOP_TRY > f; case $IOP_TRY in
+            1|2) until [ -e $ROOT/third ]; do sleep .05; done;; 3) touch $ROOT/third;; 4) sleep 600;; esac";
+        let project = with_plan("verify = '! grep 1$ f'");
+        project
+            .iop(&["run", "--isolation", isolation, "--tries", "4", "-t", work])
+            .exits(0)
+            .says("1 landed");
+        assert_eq!(project.read("f"), "t1 2\n");
+        project.iop(&["task", "diff", "t1", "--try", "1"]).exits(0).says("+t1 1");
+        project.iop(&["task", "show", "t1"]).exits(0).says("picked").says("verify exited 1");
+        assert!(project.mounts().is_empty());
+    }
+}
+
+#[test]
+fn a_person_or_a_command_picks_among_the_tries_that_pass() {
+    let plan = |pick: &str| {
+        let agents =
+            "agent = ['echo 1 > f', 'echo bad > f', 'echo 3 > f']\nverify = '! grep bad f'";
+        with_plan(&format!(
+            "{agents}\ntask = [{{id = 'a', prompt = 'Do it', pick = '{pick}'}}, {{id = 'b', run = 'touch b'}}]"
+        ))
+    };
+    let project = plan("manual");
+    project.iop(&["run"]).exits(1).says("task pick a 1");
+    assert!(project.has("b"));
+    project.iop(&["task", "pick", "a", "2"]).exits(2).says("has not passed");
+    project.iop(&["task", "pick", "a", "9"]).exits(2).says("no try 9");
+    project.sh("iop-agent gc; iop-agent task pick a 3; iop-agent integrate");
+    assert_eq!(project.read("f"), "3\n");
+
+    let project = plan(r#"grep -q "try-3.diff" $IOP_TRIES_FILE && echo 3"#);
+    project.iop(&["run"]).exits(0);
+    assert_eq!(project.read("f"), "3\n");
+    plan("echo 2").iop(&["run"]).exits(1).says("waits for you to pick");
+}
+
+#[test]
+fn a_task_whose_tries_all_fail_has_the_furthest_ones_work_and_blocker() {
+    let project = with_plan("verify = '! grep 2 f'");
+    let work = "echo $IOP_TRY > f; test $IOP_TRY = 2";
+    project.iop(&["run", "--tries", "2", "-t", work]).exits(1).says("task sync t1");
+    assert_eq!(project.exec("t1", "cat f").exits(0).stdout, "2\n");
+}
