@@ -7,7 +7,7 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from . import chart, checkpoints, commands, linux, scale
+from . import candidates, chart, checkpoints, commands, linux, scale
 from .measure import ROOT, Table, sh
 from .tools import TOOLS, Tool
 
@@ -21,6 +21,7 @@ def main() -> None:
         "fresh": lambda table: linux.fresh(table, tools),
         "commands": lambda table: commands.commands(table, workspaces),
         "checkpoints": checkpoints.checkpoints,
+        "candidates": candidates.candidates,
         "queue": scale.queue,
         "large": scale.large,
         "scale": scale.scale,

@@ -143,7 +143,8 @@ impl Project {
 
     /// The mount points below the project, deepest first.
     pub fn mounts(&self) -> Vec<PathBuf> {
-        let table = fs::read_to_string("/proc/self/mounts").unwrap();
+        let table = fs::read("/proc/self/mounts").unwrap();
+        let table = String::from_utf8_lossy(&table);
         let points = table.lines().filter_map(|line| line.split(' ').nth(1));
         let points = points.map(|point| PathBuf::from(point.replace("\\040", " ")));
         points.filter(|point| point.starts_with(&self.root)).rev().collect()

@@ -1,5 +1,11 @@
 //! The verify gate.
 
+mod batches;
+mod cache;
+mod preparing;
+mod promise;
+mod rebuilds;
+
 use std::fs;
 use std::process::Stdio;
 
@@ -28,27 +34,86 @@ fn a_clean_merge_that_fails_verify_is_blocked_with_a_receipt() {
     project.iop(&["run", "--verify", "false", "-t", "touch x"]).exits(1).says("also fails without");
 }
 
+const PARALLEL: (&str, &str) = ("iop.toml", "verify_mode = 'parallel'");
+
+/// Arguments for `run` that give these commands as tasks.
+fn with_tasks<'a>(first: &[&'a str], tasks: &[&'a str]) -> Vec<&'a str> {
+    first.iter().copied().chain(tasks.iter().flat_map(|it| ["-t", it])).collect()
+}
+
 #[test]
-fn the_candidate_has_the_tasks_caches_and_shows_at_both_paths() {
+fn a_candidate_has_nothing_that_a_worker_left_ignored() {
     for isolation in ["overlay", "clone", "worktree"] {
-        let project = Project::new(&[("a", "old\n"), ("b", "old\n"), (".gitignore", "out/\n")]);
-        let worker =
-            "sleep 0.1; echo new > b; mkdir out; echo $PWD > out/view; sleep 0.05; touch out/stamp";
-        let verify = "test $IOP_TASK = t1 && exit; set -ex; touch litter; grep new $(cat out/view)/a $ROOT/repo/a
-            grep new $ROOT/repo/b; test a -nt out/stamp; test .gitignore -ot out/stamp";
-        let arguments = [
-            "run",
-            "--isolation",
-            isolation,
-            "--verify",
-            verify,
-            "-t",
-            "echo new > a",
-            "-t",
-            worker,
-        ];
-        project.iop(&arguments).exits(0);
-        assert!(!project.has("litter") && !project.has("out") && project.mounts().is_empty());
+        let project = Project::new(&[("a", ":\n"), (".gitignore", "lib/\n")]);
+        let tasks = ["mkdir lib; echo : > lib/m; echo . ./lib/m > a", "touch b"];
+        let run = ["run", "--isolation", isolation, "--verify", "touch litter; sh a"];
+        let ran = project.iop(&with_tasks(&run, &tasks)).exits(1);
+        ran.says("if it needs lib, which stayed in the view, set `setup`");
+        assert_eq!(project.read("a"), ":\n");
+        assert!(project.has("b") && !project.has("litter") && !project.has("lib"));
+    }
+}
+
+#[test]
+fn git_in_a_candidate_knows_just_its_change_set() {
+    for mode in ["serial", "parallel"] {
+        let settings = format!("verify_mode = '{mode}'");
+        let project = Project::new(&[("edited", ""), ("gone", "x"), ("iop.toml", &settings)]);
+        project.write("mine", "");
+        let tasks = ["echo 1 > other", "echo 1 > edited; echo new > new; rm gone"];
+        project.iop(&with_tasks(&["run", "--no-integrate"], &tasks)).exits(0);
+        let verify = "test $(git rev-parse HEAD) = $IOP_BASE &&
+            echo $(git diff --name-only $IOP_BASE) / $(git ls-files) > $ROOT/$IOP_TASK";
+        project.iop(&["integrate", "--verify", verify]).exits(0);
+        assert_eq!(
+            project.sh("cat $ROOT/t2"),
+            "edited gone new / edited iop.toml mine new other\n"
+        );
+    }
+}
+
+#[test]
+fn one_candidate_is_verified_at_a_time_by_default() {
+    let project = Project::new(&[]);
+    project
+        .iop(&with_tasks(&["run", "--no-integrate"], &["touch 1", "touch 2", "touch 3"]))
+        .exits(0);
+    let verify = "echo in >> $ROOT/seen; sleep 0.2; echo out >> $ROOT/seen";
+    project.iop(&["integrate", "-j", "8", "--verify", verify]).exits(0);
+    assert_eq!(project.sh("cat $ROOT/seen"), "in\nout\n".repeat(3));
+}
+
+#[test]
+fn verify_does_not_pass_on_a_workers_server() {
+    // It serves its file `f` on a free port below those that the kernel hands out, until told to end.
+    let server = "import os, socket, time
+root, server = os.environ['ROOT'], socket.socket()
+for port in range(3000 + os.getpid() % 5000, 10000):
+    try: server.bind(('127.0.0.1', port)); break
+    except OSError: pass
+server.listen()
+open(root + '/page', 'w').write(open('f').read())
+while not os.path.exists(root + '/end'): time.sleep(0.02)
+os.remove(root + '/page')";
+    let wait_for = |name: &str| format!("until test -e $ROOT/{name}; do sleep 0.02; done");
+    let verify = format!(
+        "touch $ROOT/verifying; test -e $ROOT/end || {{ {}; grep ok $ROOT/page; exit; }}; grep ok f",
+        wait_for("page")
+    );
+    // The server is up before the verify starts, or comes up while it runs.
+    for [breaker, worker] in [[wait_for("page"), ":".into()], [":".into(), wait_for("verifying")]] {
+        let project = Project::new(&[("f", "ok\n"), ("server.py", server)]);
+        let tasks =
+            [format!("{breaker}; echo bad > f"), format!("{worker}; python3 server.py; touch g")];
+        let (log, mut run) = (project.root.join("log"), project.command(BINARY));
+        run.args(with_tasks(&["run", "--verify", &verify], &[&tasks[0], &tasks[1]]));
+        let mut run =
+            run.stdout(Stdio::null()).stderr(fs::File::create(&log).unwrap()).spawn().unwrap();
+        let says_why = || fs::read_to_string(&log).unwrap().contains("of t2 listens on port");
+        eventually("verify waits", says_why);
+        project.sh("touch $ROOT/end");
+        assert_eq!(run.wait().unwrap().code(), Some(1));
+        assert!(project.read("f") == "ok\n" && project.has("g"));
     }
 }
 
@@ -88,7 +153,7 @@ fn an_edit_during_verify_is_drift_only_on_the_same_path() {
 
 #[test]
 fn later_candidates_are_verified_at_the_same_time_and_only_once() {
-    let project = Project::new(&[]);
+    let project = Project::new(&[PARALLEL]);
     project
         .iop(&[
             "run",
@@ -103,7 +168,7 @@ fn later_candidates_are_verified_at_the_same_time_and_only_once() {
             "touch 4",
         ])
         .exits(0);
-    let verify = "echo $(ls) >> $ROOT/seen; for i in $(seq 2000); do test $(wc -l < $ROOT/seen) = 4 && exit; sleep 0.02; done; false";
+    let verify = "echo $(ls ?) >> $ROOT/seen; for i in $(seq 2000); do test $(wc -l < $ROOT/seen) = 4 && exit; sleep 0.02; done; false";
     project.iop(&["integrate", "--verify", verify]).exits(0);
     assert_eq!(project.sh("sort $ROOT/seen"), "1\n1 2\n1 2 3\n1 2 3 4\n");
 }
@@ -120,7 +185,7 @@ fn any_mix_of_failures_ends_as_one_by_one() {
         ];
         let scripts: Vec<_> = (0..7).map(|_| *rng.choice(&edits).unwrap()).collect();
         let [serial, parallel] = ["1", "8"].map(|jobs| {
-            let project = Project::new(&[("a", "a\n")]);
+            let project = Project::new(&[("a", "a\n"), PARALLEL]);
             let mut arguments = vec!["run", "--no-integrate"];
             arguments.extend(scripts.iter().flat_map(|it| ["-t", it]));
             project.iop(&arguments).exits(0);
@@ -136,7 +201,7 @@ fn any_mix_of_failures_ends_as_one_by_one() {
 
 #[test]
 fn checks_that_fail_only_side_by_side_block_nobody() {
-    let project = Project::new(&[]);
+    let project = Project::new(&[PARALLEL]);
     project
         .iop(&["run", "--no-integrate", "-t", "touch 1", "-t", "touch 2", "-t", "touch 3"])
         .exits(0);

@@ -95,6 +95,8 @@ fn run_all(
 ) -> Result<Result<Option<SealedFiles>, Unprepared>> {
     start.settle(view, snapshot)?;
     let mut command = RoleCommand::new(res, task, Role::Setup, view, snapshot)?;
+    // The task has had no view yet, and so may have no directory.
+    command.log = res.storage.task_file(&task.key, "log")?;
     let setups = command.setups().into_iter().filter(|it| !start.passed.contains(&it.0));
     let mut steps =
         Vec::from_iter(setups.map(|(id, cwd, it)| (Role::Setup, setup_name(&id), cwd, it)));

@@ -22,7 +22,7 @@ pub struct Integrate {
     /// Verify with CMD, in place of each task's own `verify`
     #[arg(long, value_name = "CMD", value_parser = not_blank)]
     verify: Option<String>,
-    /// How many candidates are verified at once [default: the number of cores, and at least 8]
+    /// How many candidates are verified at once with `verify_mode = "parallel"` [default: the number of cores, and at least 8]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]

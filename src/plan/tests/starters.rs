@@ -23,6 +23,27 @@ fn the_starter_loads_with_a_verify_command_that_fits() {
 }
 
 #[test]
+fn the_starter_installs_with_the_projects_package_managers() {
+    let cases: &[(&[_], _)] = &[
+        (&["package-lock.json"], "npm ci"),
+        (&["pnpm-lock.yaml", "package-lock.json"], "pnpm install --frozen-lockfile"),
+        (&["yarn.lock"], "yarn install --frozen-lockfile"),
+        (&["yarn.lock", ".yarnrc.yml"], "yarn install --immutable"),
+        (&["uv.lock"], "uv sync --locked"),
+        (&["poetry.lock"], "poetry install"),
+        (&["Gemfile.lock"], "bundle install"),
+        (&["go.mod", "Cargo.lock"], "cargo fetch && go mod download"),
+    ];
+    for (names, command) in cases {
+        let files = Vec::from_iter(names.iter().map(|name| (*name, "")));
+        let spec = toml(&starter(workspace(&files).path())).unwrap().settings.defaults;
+        assert!(spec.setup.is_some_and(|it| it.contains(command)), "{command}");
+        let inputs = iop_integrator::paths::Paths::new(&spec.setup_inputs).unwrap();
+        assert!(inputs.allows(names[0].as_bytes()) && !inputs.allows(b"src/main.c"), "{command}");
+    }
+}
+
+#[test]
 fn every_commented_example_of_the_starter_works() {
     let text = starter(tempfile::tempdir().unwrap().path());
     let examples = text.lines().filter_map(|line| line.strip_prefix("# "));
