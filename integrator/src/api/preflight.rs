@@ -74,6 +74,7 @@ fn judge(
     let needs_word = task.blocker().is_some_and(|it| it.retry && it.kind == BlockerKind::Scope);
     let verdict = match task.stage() {
         _ if plan.blocker.is_some() => PreflightVerdict::Blocked,
+        Stage::Queued if plan.awaits_approval() => PreflightVerdict::ConfirmationRequired,
         Stage::Queued | Stage::Verifying if !held => PreflightVerdict::Ready,
         Stage::Reviewing if !task.is_automatic() => PreflightVerdict::ConfirmationRequired,
         _ if needs_word => PreflightVerdict::ConfirmationRequired,

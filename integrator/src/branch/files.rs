@@ -23,7 +23,7 @@ const SUBMODULE: u32 = 0o160000;
 const MERGE_LIMIT: u64 = 32 << 20;
 
 #[derive(Clone)]
-pub struct File {
+pub struct GitFile {
     pub mode: u32,
     pub id: ObjectId,
     /// `None` if the repository has it.
@@ -34,16 +34,16 @@ pub struct File {
     _blob: Option<Rc<StoredBlob>>,
 }
 
-impl PartialEq for File {
+impl PartialEq for GitFile {
     fn eq(&self, other: &Self) -> bool {
         (self.mode, self.id) == (other.mode, other.id)
     }
 }
 
 /// What a path holds, if anything.
-pub type Held = Option<File>;
+pub type PathContent = Option<GitFile>;
 
-pub struct Files {
+pub struct GitFiles {
     pub git: gix::Repository,
     pub head: Option<ObjectId>,
     work_tree: PathBuf,
@@ -53,7 +53,7 @@ pub struct Files {
     listings: HashMap<ObjectId, HashMap<BString, (u32, ObjectId)>>,
 }
 
-impl Files {
+impl GitFiles {
     /// Converts `paths` by the attributes that the work tree has now.
     pub fn open<'a>(work_tree: &Path, paths: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
         let read = |path: &[u8]| Ok(fs::read(path::under(work_tree, path)).ok().map(Into::into));
@@ -70,7 +70,7 @@ impl Files {
         })
     }
 
-    pub fn in_commit(&mut self, commit: Option<ObjectId>, path: &[u8]) -> Result<Held> {
+    pub fn in_commit(&mut self, commit: Option<ObjectId>, path: &[u8]) -> Result<PathContent> {
         let mut found = commit.map(|id| (DIRECTORY, id));
         for name in path::names(path) {
             let Some((DIRECTORY, id)) = found else { return Ok(None) };
@@ -87,11 +87,11 @@ impl Files {
             found = listing.get(name.as_bstr()).copied();
         }
         let file = found.filter(|(mode, _)| !matches!(*mode, DIRECTORY | SUBMODULE));
-        Ok(file.map(|(mode, id)| File { mode, id, content: None, large: None, _blob: None }))
+        Ok(file.map(|(mode, id)| GitFile { mode, id, content: None, large: None, _blob: None }))
     }
 
     /// What `git add` would make of a work tree's bytes.
-    pub fn add(&mut self, path: &[u8], kind: Kind, content: ContentRef) -> Result<File> {
+    pub fn add(&mut self, path: &[u8], kind: Kind, content: ContentRef) -> Result<GitFile> {
         let stored = self.in_commit(self.head, path)?;
         let stored = stored.filter(|it| it.mode != Kind::Symlink.git_mode());
         let mode = match self.trusts_modes || kind == Kind::Symlink {
@@ -101,10 +101,16 @@ impl Files {
         let (staged, scratch) = (stored.map(|it| it.id), std::env::temp_dir());
         let blob = self.cleaner.store((path, kind), content.clone(), staged, &scratch)?;
         let (id, large) = (blob.id, blob.large.clone().map(|at| (at, content)));
-        Ok(File { mode, id, content: Some(blob.content.clone()), large, _blob: Some(blob.into()) })
+        Ok(GitFile {
+            mode,
+            id,
+            content: Some(blob.content.clone()),
+            large,
+            _blob: Some(blob.into()),
+        })
     }
 
-    pub fn on_disk(&mut self, path: &[u8]) -> Result<Held> {
+    pub fn on_disk(&mut self, path: &[u8]) -> Result<PathContent> {
         let real = path::under(&self.work_tree, path);
         let Some(kind) = real.symlink_metadata().ok().and_then(|it| Kind::of(it.mode())) else {
             return Ok(None);
@@ -113,14 +119,22 @@ impl Files {
     }
 
     /// `held`, with the change from `from` to `to` made in it too. `None` if the two conflict.
-    pub fn carry(&self, held: &Held, from: &Held, to: &Held) -> Result<Option<Held>> {
+    pub fn carry(
+        &self,
+        held: &PathContent,
+        from: &PathContent,
+        to: &PathContent,
+    ) -> Result<Option<PathContent>> {
         if let Some(whole) = pick(held, from, to) {
             return Ok(Some(whole.clone()));
         }
         let (Some(held), Some(from), Some(to)) = (held, from, to) else { return Ok(None) };
         let Some(&mode) = pick(&held.mode, &from.mode, &to.mode) else { return Ok(None) };
         if let Some(id) = pick(&held.id, &from.id, &to.id) {
-            return Ok(Some(Some(File { mode, ..if *id == to.id { to } else { held }.clone() })));
+            return Ok(Some(Some(GitFile {
+                mode,
+                ..if *id == to.id { to } else { held }.clone()
+            })));
         }
         let [Some(from), Some(held), Some(to)] =
             [self.text(from)?, self.text(held)?, self.text(to)?]
@@ -129,20 +143,20 @@ impl Files {
         };
         let Some(merged) = merge_cleanly([&from, &held, &to]) else { return Ok(None) };
         let id = gix::objs::compute_hash(self.git.object_hash(), gix::objs::Kind::Blob, &merged)?;
-        Ok(Some(Some(File { mode, id, content: Some(merged.into()), large: None, _blob: None })))
+        Ok(Some(Some(GitFile { mode, id, content: Some(merged.into()), large: None, _blob: None })))
     }
 
     /// A file of this repository with its content, for another that lacks it. `None` if it is too
     /// large, or only points at its content.
-    pub fn export(&self, held: Held) -> Result<Option<Held>> {
+    pub fn export(&self, held: PathContent) -> Result<Option<PathContent>> {
         let Some(file) = held else { return Ok(Some(None)) };
         let text = self.text(&file)?.filter(|it| !it.starts_with(b"version https://git-lfs"));
-        Ok(text.map(|text| Some(File { content: Some(text.into()), ..file })))
+        Ok(text.map(|text| Some(GitFile { content: Some(text.into()), ..file })))
     }
 
     /// Stores what is large in a file. Returns the content that is left for `git fast-import`,
     /// which holds a blob in memory.
-    pub fn store_large(&self, file: &File) -> Result<Option<Bytes>> {
+    pub fn store_large(&self, file: &GitFile) -> Result<Option<Bytes>> {
         if let Some((at, content)) = &file.large {
             let path = self.git.common_dir().join(at);
             let dir = path.parent().unwrap_or(&path);
@@ -165,7 +179,7 @@ impl Files {
     }
 
     /// A file's content, unless it is too large to merge.
-    fn text(&self, file: &File) -> Result<Option<Bytes>> {
+    fn text(&self, file: &GitFile) -> Result<Option<Bytes>> {
         match &file.content {
             Some(content) => (content.len() <= MERGE_LIMIT).then(|| content.bytes()).transpose(),
             None if self.git.find_header(file.id)?.size() > MERGE_LIMIT => Ok(None),

@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use iop_overlay::path::{self, quoted};
 use iop_overlay::{Result, git};
 
-use super::files::{Files, Held};
+use super::files::{GitFiles, PathContent};
 use super::pending::CommitStep;
 use crate::task::Task;
 
@@ -25,17 +25,17 @@ pub struct BranchCommit {
 }
 
 pub(super) struct FastImport<'a> {
-    pub files: &'a mut Files,
+    pub files: &'a mut GitFiles,
     bytes: Vec<u8>,
     author: BString,
     committer: BString,
     /// What the commits so far have made of HEAD's files.
-    tip: HashMap<&'a [u8], Held>,
+    tip: HashMap<&'a [u8], PathContent>,
     commits: Vec<BranchCommit>,
 }
 
 pub(super) fn write(
-    files: &mut Files,
+    files: &mut GitFiles,
     work_tree: &Path,
     steps: &[CommitStep],
 ) -> Result<Vec<BranchCommit>> {
@@ -46,7 +46,7 @@ pub(super) fn write(
 
 impl<'a> FastImport<'a> {
     /// The first commit will stand on `files.head`.
-    pub fn new(files: &'a mut Files, work_tree: &Path) -> Result<Self> {
+    pub fn new(files: &'a mut GitFiles, work_tree: &Path) -> Result<Self> {
         let identity = |role: &str| -> Result<BString> {
             let said = git::run(work_tree, &[&"var", &format!("GIT_{role}_IDENT")], b"");
             Ok(said.map_err(|it| it.hint("set git's `user.name` and `user.email`"))?.trim().into())
@@ -71,7 +71,7 @@ impl<'a> FastImport<'a> {
         task: &str,
         author: Option<&BString>,
         message: &str,
-        files: &[(&'a [u8], Held)],
+        files: &[(&'a [u8], PathContent)],
     ) -> Result<()> {
         let mut changes = Vec::new();
         for (path, held) in files {
@@ -106,7 +106,7 @@ impl<'a> FastImport<'a> {
         )
     }
 
-    fn at_tip(&mut self, path: &[u8]) -> Result<Held> {
+    fn at_tip(&mut self, path: &[u8]) -> Result<PathContent> {
         match self.tip.get(path) {
             Some(held) => Ok(held.clone()),
             None => self.files.in_commit(self.files.head, path),
@@ -118,7 +118,7 @@ impl<'a> FastImport<'a> {
         task: Option<&str>,
         author: Option<&BString>,
         message: &str,
-        mut changes: Vec<(&'a [u8], &Held)>,
+        mut changes: Vec<(&'a [u8], &PathContent)>,
     ) -> Result<()> {
         let (out, mark) = (&mut self.bytes, self.commits.len() + 1);
         writeln!(out, "commit {SCRATCH}\nmark :{mark}")?;

@@ -11,7 +11,7 @@ use iop_overlay::{
     Contents, Error, Fault, Operation, RepoPath, Result, Snapshot, Version, View, git, path,
 };
 
-use super::files::{Files, Held};
+use super::files::{GitFiles, PathContent};
 use super::import::{FastImport, describe};
 use super::write::{NewBranch, create_all, reference, refuse_taken};
 use crate::flow::changes::ViewChanges;
@@ -42,11 +42,11 @@ struct TaskWork<'a> {
 struct PathChange<'a> {
     path: &'a [u8],
     /// What the task started from, which may hold uncommitted edits.
-    old: Held,
-    new: Held,
+    old: PathContent,
+    new: PathContent,
     /// What the branch starts from, and ends with.
-    base: Held,
-    end: Held,
+    base: PathContent,
+    end: PathContent,
 }
 
 /// Of what the task's view holds, or of its last revision once it has finished.
@@ -105,7 +105,7 @@ impl TaskWork<'_> {
         let (mut repositories, mut gits) = (Vec::new(), Vec::new());
         for (pinned, operations) in parts.into_values() {
             let work_tree = scope.real(&pinned.root);
-            let mut files = Files::open(&work_tree, operations.iter().map(|it| &it.0[..]))?;
+            let mut files = GitFiles::open(&work_tree, operations.iter().map(|it| &it.0[..]))?;
             let changes = self.separate(&mut files, pinned, &operations)?;
             if changes.iter().any(|it| it.base != it.end) {
                 repositories.push(self.commit(&mut files, pinned, work_tree, &changes)?);
@@ -153,7 +153,7 @@ impl TaskWork<'_> {
     /// needs what was uncommitted then, HEAD now.
     fn separate<'a>(
         &self,
-        files: &mut Files,
+        files: &mut GitFiles,
         pinned: &Pinned,
         operations: &'a [(BString, &Operation)],
     ) -> Result<Vec<PathChange<'a>>> {
@@ -202,7 +202,7 @@ impl TaskWork<'_> {
     /// or uncommitted gets in by way of them.
     fn commit(
         &self,
-        files: &mut Files,
+        files: &mut GitFiles,
         pinned: &Pinned,
         work_tree: PathBuf,
         changes: &[PathChange],
@@ -210,9 +210,10 @@ impl TaskWork<'_> {
         let (id, base) = (self.task.id(), files.head.map(|id| id.to_string()));
         let dir = self.view.map(|view| path::under(&view.root(), &pinned.root));
         let own = dir.as_deref().map(|dir| own_commits(dir, pinned)).unwrap_or_default();
-        let view = dir.filter(|_| !own.is_empty()).map(|dir| Files::open(&dir, std::iter::empty()));
+        let view =
+            dir.filter(|_| !own.is_empty()).map(|dir| GitFiles::open(&dir, std::iter::empty()));
         let (mut view, mut import) = (view.transpose()?, FastImport::new(files, &work_tree)?);
-        let mut seen: Vec<Held> = changes.iter().map(|it| it.old.clone()).collect();
+        let mut seen: Vec<PathContent> = changes.iter().map(|it| it.old.clone()).collect();
         for (commit, author, message) in own {
             let (Some(view), mut written) = (&mut view, Vec::new()) else { break };
             for (change, seen) in changes.iter().zip(&mut seen) {

@@ -8,7 +8,7 @@ use bstr::BString;
 use gix::ObjectId;
 use iop_overlay::{Contents, Operation, Result, Version};
 
-use super::files::{Files, Held};
+use super::files::{GitFiles, PathContent};
 use super::landings::{LandedWork, RepositoryPart};
 
 /// One landing's commit.
@@ -18,8 +18,8 @@ pub(super) struct CommitStep<'a> {
 }
 
 pub struct FileChange {
-    pub old: Held,
-    pub new: Held,
+    pub old: PathContent,
+    pub new: PathContent,
 }
 
 enum InHead {
@@ -31,7 +31,7 @@ enum InHead {
 
 /// The steps in landing order, and the paths on which HEAD has overtaken a landing.
 pub(super) fn steps<'a>(
-    files: &mut Files,
+    files: &mut GitFiles,
     parts: &'a [RepositoryPart],
 ) -> Result<(Vec<CommitStep<'a>>, Vec<&'a BString>)> {
     let (mut steps, mut overtaken) = (Vec::new(), Vec::new());
@@ -66,7 +66,7 @@ pub(super) fn steps<'a>(
 }
 
 fn convert(
-    files: &mut Files,
+    files: &mut GitFiles,
     landing: &LandedWork,
     path: &[u8],
     of: &Operation,
@@ -80,7 +80,7 @@ fn convert(
 
 /// `then` is the commit that HEAD was at when the change landed.
 fn judge(
-    files: &mut Files,
+    files: &mut GitFiles,
     then: Option<ObjectId>,
     path: &[u8],
     change: FileChange,
@@ -107,7 +107,12 @@ fn judge(
 
 impl FileChange {
     /// The same change, on a file that went from `from` to `to`. `None` if they conflict.
-    fn carried(&self, files: &Files, from: &Held, to: &Held) -> Result<Option<Self>> {
+    fn carried(
+        &self,
+        files: &GitFiles,
+        from: &PathContent,
+        to: &PathContent,
+    ) -> Result<Option<Self>> {
         let both = files.carry(&self.old, from, to)?.zip(files.carry(&self.new, from, to)?);
         Ok(both.map(|(old, new)| Self { old, new }))
     }
@@ -115,7 +120,7 @@ impl FileChange {
 
 /// Empties the last step, which is an undo, and the landing that it took back, and takes that
 /// landing's lines out of the steps between. Both stay if those steps cannot do without them.
-fn cancel(files: &Files, steps: &mut [CommitStep]) -> Result<()> {
+fn cancel(files: &GitFiles, steps: &mut [CommitStep]) -> Result<()> {
     let (undo, earlier) = steps.split_last_mut().expect("it ends in the undo");
     let is_same_task = |it: &CommitStep| it.landing.landed.task == undo.landing.landed.task;
     let Some(first) = earlier.iter().rposition(is_same_task) else { return Ok(()) };

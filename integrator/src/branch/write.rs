@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use iop_overlay::{Context, Error, Result, git, path};
 
-use super::files::Files;
+use super::files::GitFiles;
 use super::import::{self, BranchCommit};
 use super::landings::{self, RepositoryPart};
 use super::pending;
@@ -52,7 +52,7 @@ fn commit(
     reference: &str,
 ) -> Result<Option<NewBranch>> {
     let paths = parts.iter().flat_map(|part| &part.operations).map(|(path, _)| &path[..]);
-    let mut files = Files::open(&work_tree, paths)?;
+    let mut files = GitFiles::open(&work_tree, paths)?;
     let (steps, overtaken) = pending::steps(&mut files, parts)?;
     if !overtaken.is_empty() {
         let paths = overtaken.iter().map(|it| path::under(&work_tree, it).display().to_string());

@@ -10,7 +10,7 @@ use crate::history::{History, MergeInputs, MergedChanges};
 use crate::presence::Presence;
 use crate::resources::Resources;
 use crate::rules;
-use crate::spec::{Check, Drift, Spec};
+use crate::spec::{Check, Drift, Review, Spec};
 use crate::task::{Blocker, BlockerKind, Revision, Settlement, Task, TaskKey, some_of};
 use crate::workspace_lock::WorkspaceLock;
 
@@ -167,6 +167,15 @@ impl LandingPlan {
             Err(conflict) => self.blocker = Some(conflict),
         }
         Ok(())
+    }
+
+    /// Whether a person has yet to approve what was settled.
+    pub fn awaits_approval(&self) -> bool {
+        let approved = self.task.settlement.as_ref().filter(|it| !it.awaits_approval);
+        self.spec.review == Some(Review::Manual)
+            && self
+                .settlement()
+                .is_some_and(|now| approved.is_none_or(|it| it.digest != now.digest))
     }
 
     pub fn settlement(&self) -> Option<&Settlement> {

@@ -1,6 +1,7 @@
 mod checklists;
 mod generated;
 mod manual;
+mod regenerate;
 mod scopes;
 mod starters;
 mod toml_plans;

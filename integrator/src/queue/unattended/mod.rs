@@ -11,7 +11,7 @@ use super::landing_plan::{CallChecks, LandingPlan};
 use super::verify::Verified;
 use crate::history::History;
 use crate::resources::Resources;
-use crate::spec::{Drift, Review};
+use crate::spec::Drift;
 use crate::task::{Blocker, BlockerKind, Settlement, Task, TaskEvent};
 use crate::workspace_lock::WorkspaceLock;
 
@@ -60,9 +60,7 @@ fn try_settled<'a>(
     land: impl FnOnce(WorkspaceLock<'a>, LandingPlan) -> Result<Fate>,
 ) -> Result<Fate> {
     let (res, task) = (locked.res, plan.task.clone());
-    let is_approved = |it: &Settlement| it.digest == settlement.digest && !it.awaits_approval;
-    let awaits_approval = task.spec.review == Some(Review::Manual)
-        && !task.settlement.as_ref().is_some_and(is_approved);
+    let awaits_approval = plan.awaits_approval();
     let event = TaskEvent::Settled(Some(Settlement { awaits_approval, ..settlement.clone() }));
     let present = locked.pin(&task.options)?;
     let before = res.ledger.offer(&task.key, TaskEvent::VerifyStarted)?;

@@ -17,7 +17,7 @@ use crate::resources::Resources;
 use crate::role::{CommandEnd, RoleCommand, setup_name};
 use crate::spec::Review;
 use crate::task::{Blocker, BlockerKind, Pin, Role, Settlement, Task, some_of};
-use crate::{operations, views};
+use crate::{operations, teardown, views};
 
 /// A regenerated file is held in memory until it lands.
 const REGENERATED_LIMIT: u64 = 64 << 20;
@@ -52,6 +52,7 @@ impl SettlementTrial<'_> {
                 failure => failure.map_or(Verified::PASSED, Verified::Failed),
             })
         })();
+        teardown::run(res, task, &view);
         if let Err(error) = views::remove(&view) {
             res.observer.notice(error.to_string());
         }
