@@ -142,7 +142,7 @@ impl Checkpoint {
         state: &State,
         summary: &CheckpointSummary,
         rows: &[NodeRow],
-        nodes: &[u8],
+        nodes: &[Vec<u8>],
     ) -> Result<Self> {
         if fs::create_dir(Self::dir(state)).is_ok() {
             durable::sync(&state.dir)?;
@@ -154,10 +154,11 @@ impl Checkpoint {
             format: FORMAT,
             summary_length: summary.len() as u64,
             rows: rows.len() as u64,
-            nodes_length: nodes.len() as u64,
+            nodes_length: nodes.iter().map(|part| part.len() as u64).sum(),
         };
         let id = CheckpointId(crate::unique());
-        let parts = [header.as_bytes(), &summary, rows.as_bytes(), nodes];
+        let mut parts = vec![header.as_bytes(), &summary, rows.as_bytes()];
+        parts.extend(nodes.iter().map(Vec::as_slice));
         durable::write_parts(&Self::path(state, id), &parts)?;
         Self::open(state, id)
     }

@@ -1,7 +1,7 @@
 //! The checkpoints below a layer. Their nodes are decoded when first used, so opening them costs
 //! next to nothing.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use super::checkpoint::Checkpoint;
 use super::content::{Extent, FileContent};
@@ -9,7 +9,7 @@ use super::node::{LayerNode, NameSlot, NodeBody, pinned_id};
 use super::record::{ExtentPlace, InodeId};
 use crate::{Result, Snapshot};
 
-type Decoded = Vec<OnceCell<Box<LayerNode>>>;
+type Decoded = Vec<OnceLock<Box<LayerNode>>>;
 
 /// The checkpoint that a layer stands on. Its ids are the layer's.
 pub struct BaseNodes {
@@ -19,7 +19,7 @@ pub struct BaseNodes {
 
 impl BaseNodes {
     pub fn new(checkpoint: Checkpoint) -> Self {
-        Self { decoded: vec![OnceCell::new(); checkpoint.rows().len()], checkpoint }
+        Self { decoded: vec![OnceLock::new(); checkpoint.rows().len()], checkpoint }
     }
 
     pub fn get(&self, id: InodeId) -> Option<&LayerNode> {
@@ -43,7 +43,7 @@ impl DonorNodes {
     pub fn new(checkpoint: Checkpoint, first: InodeId) -> Result<Self> {
         let snapshot = Snapshot::open(&checkpoint.state, checkpoint.snapshot())?;
         let pinned = snapshot.entries().len();
-        let decoded = vec![OnceCell::new(); pinned + checkpoint.rows().len()];
+        let decoded = vec![OnceLock::new(); pinned + checkpoint.rows().len()];
         Ok(Self { checkpoint, snapshot, first, pinned: pinned as InodeId, decoded })
     }
 

@@ -17,6 +17,9 @@ use super::record::{ExtentPlace, InodeAttributes, InodeId};
 use super::tree::LayerTree;
 use crate::{Context, Result, durable};
 
+/// The fewest nodes that are worth a thread. Tests want several threads for a small tree.
+const SHARE: usize = if cfg!(test) { 8 } else { 4096 };
+
 impl Filesystem {
     /// A layer that has not changed since its last seal gives that checkpoint again.
     pub fn seal(&mut self, label: &str) -> Result<Checkpoint> {
@@ -111,12 +114,38 @@ pub(super) fn sorted(ids: impl IntoIterator<Item = InodeId>) -> Vec<InodeId> {
 pub(super) fn encode(
     tree: &LayerTree,
     ids: Vec<InodeId>,
+    is_open: impl Fn(InodeId) -> bool + Sync,
+    stored: impl Fn(InodeId, u64, ExtentPlace) -> ExtentPlace + Sync,
+) -> (Vec<NodeRow>, Vec<Vec<u8>>) {
+    // The view stands still meanwhile. A pool's threads would stay in every server for good.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let shares = ids.chunks(ids.len().div_ceil(cores).max(SHARE));
+    let work = |ids| encode_share(tree, ids, &is_open, &stored);
+    let parts = std::thread::scope(|threads| {
+        let spawn = |ids| std::thread::Builder::new().spawn_scoped(threads, move || work(ids));
+        let started = Vec::from_iter(shares.map(|ids| (spawn(ids), ids)));
+        Vec::from_iter(started.into_iter().map(|(thread, ids)| {
+            thread.map_or_else(|_| work(ids), |it| it.join().expect("it does not panic"))
+        }))
+    });
+    let (mut rows, mut nodes, mut start) = (Vec::with_capacity(ids.len()), Vec::new(), 0);
+    for (their_rows, their_nodes) in parts {
+        rows.extend(their_rows.into_iter().map(|it| NodeRow { offset: start + it.offset, ..it }));
+        start += their_nodes.len() as u64;
+        nodes.push(their_nodes);
+    }
+    (rows, nodes)
+}
+
+fn encode_share(
+    tree: &LayerTree,
+    ids: &[InodeId],
     is_open: impl Fn(InodeId) -> bool,
     stored: impl Fn(InodeId, u64, ExtentPlace) -> ExtentPlace,
 ) -> (Vec<NodeRow>, Vec<u8>) {
     let (mut rows, mut nodes) = (Vec::with_capacity(ids.len()), Vec::with_capacity(96 * ids.len()));
     let base = tree.base.as_ref().map(|base| &base.checkpoint);
-    for id in ids {
+    for &id in ids {
         let start = nodes.len();
         let lives = |attributes: InodeAttributes| attributes.links > 0 || is_open(id);
         match tree.nodes.get(&id) {
