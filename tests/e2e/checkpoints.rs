@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Instant;
 
 use rustix::process::{Pid, Signal};
 
@@ -331,16 +332,83 @@ fn a_sync_keeps_caches_stashes_branches_and_commits_and_can_be_rewound() {
     }
 }
 
+/// Runs a script with the state on a disk of this many MiB, which only the script can see. So it has
+/// links to scratch directories of its own: other tests would take them for dead.
+fn on_small_disk(project: &Project, size: u32, script: &str) -> Ran {
+    let script = format!(
+        "mkdir -p -m 700 $ROOT/state /tmp/iop-0; mount -t tmpfs -o mode=700 tmpfs /tmp/iop-0
+        mount -t tmpfs -o size={size}m tmpfs $ROOT/state; trap 'umount -l $ROOT/state' EXIT; {script}"
+    );
+    Ran::of(project.command("unshare").args(["-Urm", "sh", "-ec", &script]))
+}
+
 #[test]
 fn discard_and_gc_work_on_a_full_disk() {
     let project = project();
-    let script = r#"mkdir $ROOT/state; mount -t tmpfs -o size=40m tmpfs $ROOT/state
-        trap 'umount -l $ROOT/state' EXIT
-        fill() { iop-agent task exec $1 -- sh -c 'cat /dev/zero >junk; cat /dev/zero >$TMPDIR/junk' || true; }
+    let script = r#"fill() { iop-agent task exec $1 -- sh -c 'cat /dev/zero >junk; cat /dev/zero >$TMPDIR/junk' || true; }
         iop-agent task new a; fill a; iop-agent task discard a --yes
         iop-agent run -t 'echo 1 >g; mkdir notes; head -c 15M /dev/zero >notes/n'
         cat /dev/zero >$ROOT/state/other || true
         iop-agent gc --older-than 0s; iop-agent run -t 'echo 2 >>g'"#;
-    Ran::of(project.command("unshare").args(["-Urm", "sh", "-ec", script])).exits(0);
+    on_small_disk(&project, 40, script).exits(0);
     assert_eq!(project.read("g"), "1\n2\n");
+}
+
+#[test]
+fn what_finished_tasks_keep_goes_before_a_pin_would_leave_something_out() {
+    let project = project();
+    let script = r#"iop-agent run -t 'echo 1 >g; mkdir notes; yes | head -c 20M >notes/big'
+        mkdir out; yes no | head -c 33M >out/built
+        iop-agent run -t 'test -e out/built && echo 2 >g'; iop-agent task show 1/t1"#;
+    let ran = on_small_disk(&project, 80, script);
+    ran.exits(0).says("notes (to make room)");
+}
+
+#[test]
+fn git_sees_every_change_inside_a_grafted_directory() {
+    let project = project();
+    project.task("t");
+    says(&project, "t", "mkdir -p out/a/b/c; echo 1 >out/a/b/c/one");
+    project.sh("echo user >>g; iop-agent task sync t");
+    let script = "git status -s; git add -f out/a/b/c/one; git commit -qm one; git status -s
+        echo 2 >>out/a/b/c/one; git status -s; : >.gitignore; git status -s -- out
+        echo >out/a/b/c/two; git status -s -- out";
+    let one = " M out/a/b/c/one\n";
+    assert_eq!(says(&project, "t", script), format!("{one}{one}{one}?? out/a/b/c/two\n"));
+}
+
+#[test]
+fn a_command_that_is_killed_at_any_point_loses_neither_side() {
+    let (project, mut rng) = (project(), fastrand::Rng::with_seed(1));
+    project.task("t");
+    let look = "cat g; head -1 out/big; wc -c <out/big";
+    let states = ["one", "two"].map(|name| {
+        says(
+            &project,
+            "t",
+            &format!("echo {name} >g; mkdir -p out; yes {name} | head -c 400000 >out/big"),
+        );
+        iop(&project, &format!("task checkpoint t {name}")).exits(0);
+        says(&project, "t", look)
+    });
+    let started = Instant::now();
+    iop(&project, "task rewind t one").exits(0);
+    let whole = started.elapsed();
+    for round in 0..12 {
+        let fork = format!("task fork t f{round}");
+        let line = *rng
+            .choice(&["task rewind t one", "task rewind t two", "task sync t", "gc", &fork])
+            .unwrap();
+        let mut command = project.command(crate::project::BINARY);
+        let command = command.args(line.split(' ')).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        std::thread::sleep(whole.mul_f64(rng.f64()));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert!(states.contains(&says(&project, "t", look)), "after {line}, round {round}");
+    }
+    iop(&project, "gc --older-than 0s").exits(0);
+    for (name, state) in ["one", "two"].iter().zip(&states) {
+        iop(&project, &format!("task rewind t {name}")).exits(0);
+        assert_eq!(&says(&project, "t", look), state);
+    }
 }

@@ -12,7 +12,7 @@ mod life;
 mod record;
 mod siblings;
 mod stage;
-pub(crate) mod write;
+mod write;
 
 pub use checkpoints::REPLACING;
 pub use life::{Foundation, Recipe};

@@ -12,7 +12,7 @@ use crate::path::{self, as_path};
 use crate::{ContentRef, Contents, Context, Kind, Operation, Result, Snapshot};
 
 /// Removes whatever is at a path.
-pub(crate) fn clear(path: &Path) -> io::Result<()> {
+fn clear(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -22,12 +22,8 @@ pub(crate) fn clear(path: &Path) -> io::Result<()> {
 
 impl View {
     /// Makes each name along a tree path a real directory, so that no write follows a symlink out.
-    pub(crate) fn make_dirs(&self, tree_path: &[u8]) -> io::Result<PathBuf> {
-        self.make_dirs_with(tree_path, |_| 0o777)
-    }
-
     /// `mode` is asked about each tree path that has to be made.
-    fn make_dirs_with(&self, tree_path: &[u8], mode: impl Fn(&[u8]) -> u32) -> io::Result<PathBuf> {
+    fn make_dirs(&self, tree_path: &[u8], mode: impl Fn(&[u8]) -> u32) -> io::Result<PathBuf> {
         let (mut dir, mut so_far) = (self.root(), BString::default());
         for name in path::names(tree_path) {
             dir.push(as_path(name));
@@ -88,7 +84,7 @@ impl View {
         let mode = |dir: &[u8]| {
             dir.get(repository..).map_or(0o777, |it| operation.directory_permissions(it))
         };
-        let real = self.make_dirs_with(dir, mode)?.join(as_path(name));
+        let real = self.make_dirs(dir, mode)?.join(as_path(name));
         let replaced = real.symlink_metadata().ok().filter(|it| it.is_file());
         clear(&real)?;
         if kind == Kind::Symlink {
