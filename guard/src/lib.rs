@@ -11,6 +11,7 @@ mod daemons;
 mod environment;
 mod filesystem;
 mod half_written;
+mod jest;
 mod landlock;
 mod listeners;
 mod log_relay;

@@ -1,26 +1,23 @@
 //! The ignored files of one view, sealed, and how a view of any snapshot starts with them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use iop_overlay::freeze::Frozen;
 use iop_overlay::layer::{Checkpoint, CheckpointId};
-use iop_overlay::stat::{Stat, Time};
 use iop_overlay::view::Foundation;
-use iop_overlay::{Operation, RepoPath, Result, Scope, Snapshot, Version, View, path};
+use iop_overlay::{Operation, RepoPath, Result, Scope, Snapshot, View, path};
 use serde::{Deserialize, Serialize};
 
 use super::difference::SnapshotDifference;
 use super::mtimes::MtimePlan;
+use super::seen::{SeenSource, TreePath, is_under};
 use crate::operations;
 use crate::paths::Paths;
 use crate::spec::Spec;
 use crate::storage::Storage;
 use crate::task::now;
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct TreePath(#[serde(with = "path::text")] BString);
 
 /// What the ledger keeps of a sealed view whose ignored files are of use to others.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,10 +27,7 @@ pub struct CachedFiles {
     pub made: u64,
     /// The outermost ignored paths that were written.
     roots: Vec<TreePath>,
-    /// The source files that were not as the checkpoint's snapshot has them. `None`: deleted.
-    source: BTreeMap<TreePath, Option<(Version, Time)>>,
-    /// The mtimes of the directories above those.
-    directories: BTreeMap<TreePath, Time>,
+    source: SeenSource,
     /// The view's name, if its commands started at its own path, which these files may then hold.
     pub place: Option<String>,
     /// `setup` has passed on this source, and all that it made is in these files.
@@ -63,39 +57,13 @@ impl SealedFiles {
         if roots.is_empty() && !is_set_up {
             return Ok(None);
         }
-        let mut versions: Vec<_> =
-            frozen.restored.iter().map(|it| (it.clone(), version(snapshot, it))).collect();
-        for operation in &frozen.operations {
-            versions.push((snapshot.scope().tree_path(&operation.at)?, operation.new));
-        }
-        let mtime = |tree_path: &[u8]| {
-            let real = path::under(&view.root(), tree_path);
-            Stat::at(rustix::fs::CWD, path::as_bytes(&real)).ok().map(|stat| stat.mtime)
-        };
-        let above = BTreeSet::from_iter(versions.iter().flat_map(|it| path::ancestors(&it.0)));
-        let above = above.into_iter().filter_map(|dir| Some((TreePath(dir.into()), mtime(dir)?)));
-        let directories = above.collect();
-        let source = versions.into_iter().map(|(tree_path, version)| {
-            let seen = version.zip(mtime(&tree_path));
-            (TreePath(tree_path), seen)
-        });
-        let (source, roots) = (source.collect(), roots.into_iter().map(TreePath).collect());
+        let source = SeenSource::of(view, snapshot, frozen)?;
+        let roots = roots.into_iter().map(TreePath).collect();
         let held = view.seal()?;
-        let files = CachedFiles {
-            checkpoint: held.id,
-            made: now(),
-            roots,
-            source,
-            directories,
-            place,
-            is_set_up,
-        };
+        let files =
+            CachedFiles { checkpoint: held.id, made: now(), roots, source, place, is_set_up };
         Ok(Some(Self { files, _held: held }))
     }
-}
-
-fn version(snapshot: &Snapshot, tree_path: &[u8]) -> Option<Version> {
-    snapshot.source(tree_path)?.version()
 }
 
 /// How a view of one snapshot starts: on cached files, or by default on none.
@@ -130,7 +98,8 @@ impl WarmStart {
             tracing::debug!(%changed, "the cached files would hide a change");
             return None;
         }
-        start.mtimes = plan_mtimes(files, &earlier, snapshot, &difference);
+        start.mtimes =
+            files.source.plan([&earlier, snapshot], &difference, &start.roots, []).ok()?;
         Some(start)
     }
 
@@ -141,15 +110,15 @@ impl WarmStart {
 
     /// Whether a tree path comes from the cached files.
     pub fn covers(&self, tree_path: &[u8]) -> bool {
-        let mut upwards = [tree_path].into_iter().chain(path::ancestors(tree_path));
-        upwards.any(|it| self.roots.binary_search_by(|root| root.as_bytes().cmp(it)).is_ok())
+        is_under(&self.roots, tree_path)
     }
 
     /// Readies a view that was just made on [`Self::foundation`], for `operations` to be applied.
     pub fn settle(&self, view: &View, snapshot: &Snapshot, operations: &[Operation]) -> Result<()> {
         let written = operations.iter().map(|it| snapshot.scope().tree_path(&it.at));
         let written: Vec<_> = written.collect::<Result<_>>()?;
-        self.mtimes.carry_out(view, snapshot, &written, |tree_path| self.covers(tree_path))
+        self.mtimes.outdate(view, snapshot, &written, |tree_path| self.covers(tree_path))?;
+        self.mtimes.restore(view)
     }
 
     /// Whether the task's own `setup` has nothing to do, once `operations` are applied.
@@ -185,50 +154,6 @@ pub fn setup_inputs_among<'a>(
     let globs = Paths::new(&spec.setup_inputs)?;
     let is_input = |at: &&RepoPath| scope.workspace_path(at).is_ok_and(|it| globs.allows(&it));
     Ok(paths.into_iter().filter(is_input).cloned().collect())
-}
-
-/// A source file gets the mtime that the cache saw if its content is the same, and else a new one.
-fn plan_mtimes(
-    files: &CachedFiles,
-    earlier: &Snapshot,
-    snapshot: &Snapshot,
-    difference: &SnapshotDifference,
-) -> MtimePlan {
-    let state = |snapshot: &Snapshot, tree_path: &[u8]| {
-        snapshot.source(tree_path).and_then(|entry| Some((entry.version()?, entry.stat.mtime)))
-    };
-    // An output that the user made between the two times may be of the content before this one.
-    let built = BTreeSet::from_iter(difference.ignored.iter().filter_map(|(_, mtime)| *mtime));
-    let is_safe =
-        |seen: Time, now: Time| built.range(seen.min(now)..=seen.max(now)).next().is_none();
-
-    let mut plan = MtimePlan { has_cache: !files.roots.is_empty(), ..MtimePlan::default() };
-    let mut seen: BTreeMap<_, _> =
-        difference.source.iter().map(|it| (it, state(earlier, it))).collect();
-    seen.extend(files.source.iter().map(|(tree_path, seen)| (&tree_path.0, *seen)));
-    for (tree_path, seen) in seen {
-        match (seen, state(snapshot, tree_path)) {
-            (None, None) => {}
-            (Some(seen), Some(now)) if seen.0 == now.0 => {
-                if seen.1 != now.1 && is_safe(seen.1, now.1) {
-                    plan.unchanged.push((tree_path.clone(), seen.1));
-                }
-            }
-            _ => _ = plan.changed.insert(tree_path.clone()),
-        }
-        plan.seen.extend(seen.map(|it| (tree_path.clone(), it.1)));
-    }
-    let ignored = difference.ignored.iter().map(|it| &it.0);
-    let altered =
-        BTreeSet::from_iter(plan.changed.iter().chain(ignored).flat_map(|it| path::ancestors(it)));
-    for (TreePath(dir), seen) in &files.directories {
-        let entry = snapshot.find(dir).map(|index| snapshot.entry(index));
-        let now = entry.filter(|it| it.stat.is_dir() && !altered.contains(dir.as_bytes()));
-        if now.is_some_and(|now| is_safe(*seen, now.stat.mtime)) {
-            plan.unchanged.push((dir.clone(), *seen));
-        }
-    }
-    plan
 }
 
 /// Where a view's source is not what `expected` made it. What comes from cached files is left

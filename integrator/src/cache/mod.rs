@@ -6,7 +6,9 @@ mod files;
 mod generations;
 mod mtimes;
 mod prepared;
+mod seen;
 
 pub use files::{SealedFiles, WarmStart, setup_inputs_among, unexpected_source};
 pub use generations::VerifyCache;
 pub use prepared::{PREPARED, Preparation, TaskStart, checkpoints};
+pub use seen::{is_under, mtimes_after_sync};

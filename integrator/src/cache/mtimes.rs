@@ -9,7 +9,7 @@ use iop_overlay::{Context, Result, Snapshot, View, path};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use rustix::io::Errno;
 
-/// What is to be done to a view's mtimes before anything is written in it. In tree paths.
+/// What is to be done to a new view's mtimes. In tree paths.
 #[derive(Debug, Default)]
 pub struct MtimePlan {
     /// The view starts on ignored files that are not its snapshot's.
@@ -23,8 +23,9 @@ pub struct MtimePlan {
 }
 
 impl MtimePlan {
+    /// Makes what has changed newer than all that was built. It comes before any write to the view.
     /// `written` is about to get new content, and `is_grafted` tells what is not the snapshot's.
-    pub fn carry_out(
+    pub fn outdate(
         &self,
         view: &View,
         snapshot: &Snapshot,
@@ -34,7 +35,11 @@ impl MtimePlan {
         let now = stat::now();
         let mut recent = ignored_since(snapshot, now - now % SECOND);
         recent.retain(|(tree_path, _)| !is_grafted(tree_path));
-        let pinned = written.iter().filter_map(|it| Some(snapshot.source(it)?.stat.mtime));
+        let pinned = self
+            .changed
+            .iter()
+            .chain(written)
+            .filter_map(|it| Some(snapshot.source(it)?.stat.mtime));
         let built_on = pinned.filter(|mtime| recent.iter().any(|(_, built)| built >= mtime));
         let cached = self.changed.iter().chain(written).filter_map(|it| {
             let pinned = || Some(snapshot.source(it)?.stat.mtime);
@@ -50,9 +55,6 @@ impl MtimePlan {
         for (tree_path, _) in recent.iter().filter(|(_, mtime)| *mtime > now) {
             set_mtime(view, tree_path, now - SECOND / 50)?;
         }
-        for (tree_path, mtime) in &self.unchanged {
-            set_mtime(view, tree_path, *mtime)?;
-        }
         let now = stat::now();
         for tree_path in &self.changed {
             // A file that is gone shows in its directory.
@@ -61,6 +63,11 @@ impl MtimePlan {
             set_mtime(view, there.unwrap_or_default(), now)?;
         }
         Ok(())
+    }
+
+    /// Gives the rest the mtimes that were seen, once the operations of the plan are applied.
+    pub fn restore(&self, view: &View) -> Result<()> {
+        self.unchanged.iter().try_for_each(|(tree_path, mtime)| set_mtime(view, tree_path, *mtime))
     }
 }
 

@@ -7,6 +7,7 @@ use iop_overlay::{Error, Operation, Result, Snapshot, View, view};
 
 use super::changes::ViewChanges;
 use super::stack::Footing;
+use crate::cache;
 use crate::history::{History, MergeInputs};
 use crate::kept;
 use crate::ledger::Survive;
@@ -64,15 +65,17 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
     let mut synced = views::make_on(res, &name, &spec, pin, &present, on)?;
     let swapped = (|| {
         crate::unguarded::untie(&task, &synced, &present, &caches)?;
-        if !caches.is_empty() {
-            synced.outdate_caches(&present, &changes.snapshot, &changes.frozen)?;
-        }
+        let written = below.iter().flat_map(|it| &it.operations).chain(&merged.operations);
+        let snapshots = [&*changes.snapshot, &*present];
+        let mtimes = cache::mtimes_after_sync(view, &changes.frozen, snapshots, written)?;
+        mtimes.outdate(&synced, &present, &[], |it| cache::is_under(&caches, it))?;
         let commits = synced.carry_commits(view, &changes.snapshot, &changes.frozen)?;
         if let Some(work) = below {
             synced.apply(&present, &work.operations, work)?;
             view::commit_prior(&synced, &present, &work.operations)?;
         }
         synced.apply(&present, &merged.operations, &merged)?;
+        mtimes.restore(&synced)?;
         view::keep_as_source(&synced, &present, &merged.operations)?;
         let stages: Vec<_> = merged.conflicts.iter().flat_map(|it| it.stages.clone()).collect();
         synced.stage_conflicts(&present, &stages, &inputs)?;

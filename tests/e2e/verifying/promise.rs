@@ -49,7 +49,7 @@ fn check(seed: u64) -> [usize; 2] {
             0 => _ = project.sh(
                 "for tree in . $ROOT/plain; do mkdir -p $tree/local; echo y > $tree/local/l0; done",
             ),
-            1 => _ = project.sh("for tree in . $ROOT/plain; do echo verify > $tree/src/main; done"),
+            1 => _ = project.sh("for tree in . $ROOT/plain; do echo verify > $tree/src/main; done; git commit -qam mine --allow-empty"),
             _ => {}
         }
         let edit =
@@ -73,6 +73,7 @@ fn check(seed: u64) -> [usize; 2] {
         if landed {
             project
                 .sh("rm -r $ROOT/plain; mv $ROOT/trial $ROOT/plain; diff -r src $ROOT/plain/src");
+            project.sh("git add -A; git commit -qm landed");
         }
         outcomes[usize::from(landed)] += 1;
     }
