@@ -4,7 +4,7 @@ use rustix::fs::XattrFlags;
 use rustix::io::Errno;
 
 use super::filesystem::{Filesystem, FsResult, Inode};
-use super::record::{InodeAttributes, InodeId, JournalRecord};
+use super::record::{InodeAttributes, InodeId, LayerRecord};
 use crate::stat::{self, Time};
 
 /// What `chmod`, `chown`, `truncate` and `utimensat` ask for.
@@ -39,7 +39,7 @@ impl Filesystem {
             ctime: now,
             ..old
         };
-        let node = JournalRecord::Node { id, attributes };
+        let node = LayerRecord::Node { id, attributes };
         match changes.size {
             Some(size) => self.resize(id, size, now, node)?,
             None => self.commit(now, &[node], &[])?,
@@ -83,7 +83,7 @@ impl Filesystem {
         match self.xattr(id, name) {
             Ok(_) if flags.contains(XattrFlags::CREATE) => Err(Errno::EXIST.into()),
             Err(error) if flags.contains(XattrFlags::REPLACE) || value.is_none() => Err(error),
-            _ => self.commit(stat::now(), &[JournalRecord::Xattr { id, name, value }], &[]),
+            _ => self.commit(stat::now(), &[LayerRecord::Xattr { id, name, value }], &[]),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use super::directory::Layer;
 use super::journal::{LayerJournal, Reserve};
 use super::node::{LayerNode, NodeBody};
-use super::record::{ExtentPlace, JournalRecord};
+use super::record::{ExtentPlace, LayerRecord};
 use super::tree::LayerTree;
 use crate::{Result, durable};
 
@@ -78,7 +78,7 @@ pub fn compact(layer: &Layer, tree: &mut LayerTree, journal: &mut LayerJournal) 
             }
             encoded.clear();
             node.encode(&mut encoded);
-            let record = JournalRecord::Whole { id, node: &encoded };
+            let record = LayerRecord::Whole { id, node: &encoded };
             moves.push((id, new.append(0, &[record], &data, Reserve::Spend)?));
         }
         Ok(())

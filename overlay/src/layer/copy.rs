@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::attributes::AttributeChanges;
 use super::filesystem::{Filesystem, FsResult};
 use super::names::Creation;
-use super::record::{InodeId, JournalRecord};
+use super::record::{InodeId, LayerRecord};
 use crate::path::{self, as_bytes, as_path};
 use crate::stat::{self, SECOND, Stat};
 use crate::{Context, Result, disk};
@@ -48,7 +48,7 @@ impl Filesystem {
             let kept = old.filter(|it| self.tree.attributes(*it).is_dir());
             let kept = kept.filter(|_| stat.is_some_and(|it| it.is_dir()));
             if old != kept {
-                let gone = JournalRecord::Name { dir, name, to: None, had_dir: false };
+                let gone = LayerRecord::Name { dir, name, to: None, had_dir: false };
                 self.commit(stat::now(), &[gone], &[])?;
             }
             let Some(stat) = stat else { continue };

@@ -12,7 +12,7 @@ use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::Errno;
 
 use super::filesystem::{Filesystem, FsResult};
-use super::record::{ExtentPlace, InodeId, JournalRecord};
+use super::record::{ExtentPlace, InodeId, LayerRecord};
 use crate::stat::{self, Time};
 use crate::store::Blob;
 
@@ -100,8 +100,7 @@ impl Filesystem {
         let (own, journalled) =
             self.tree.content(id).map_or((false, 0), |it| (it.own, it.journalled));
         if !own && journalled + length <= JOURNALLED {
-            let record =
-                JournalRecord::Write { id, offset, length, place: ExtentPlace::Journal(0) };
+            let record = LayerRecord::Write { id, offset, length, place: ExtentPlace::Journal(0) };
             return self.commit(stat::now(), &[record], data);
         }
         if !own {
@@ -113,7 +112,7 @@ impl Filesystem {
         let written = written.and_then(|()| {
             self.commit(
                 stat::now(),
-                &[JournalRecord::Write { id, offset, length, place: ExtentPlace::Own }],
+                &[LayerRecord::Write { id, offset, length, place: ExtentPlace::Own }],
                 &[],
             )
         });
@@ -144,11 +143,11 @@ impl Filesystem {
         id: InodeId,
         size: u64,
         now: Time,
-        then: JournalRecord,
+        then: LayerRecord,
     ) -> FsResult<()> {
         end_of(size, 0)?;
         let shrinks = self.tree.content(id).is_some_and(|it| it.own && size < it.size);
-        self.commit(now, &[JournalRecord::Resize { id, size }, then], &[])?;
+        self.commit(now, &[LayerRecord::Resize { id, size }, then], &[])?;
         if shrinks {
             self.shrink_own(id, Some(size).filter(|size| *size > 0));
         }
@@ -167,10 +166,10 @@ impl Filesystem {
         self.writable(id)?;
         let (size, end) = (self.tree.size(id), end_of(offset, length)?);
         let mut records =
-            vec![JournalRecord::Resize { id, size: if grow { size.max(end) } else { size } }];
+            vec![LayerRecord::Resize { id, size: if grow { size.max(end) } else { size } }];
         if zero && offset < size {
             let length = end.min(size) - offset;
-            records.push(JournalRecord::Write { id, offset, length, place: ExtentPlace::Zeros });
+            records.push(LayerRecord::Write { id, offset, length, place: ExtentPlace::Zeros });
         }
         self.commit(stat::now(), &records, &[])
     }

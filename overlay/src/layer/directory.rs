@@ -8,7 +8,7 @@ use rustix::fs::{Advice, FlockOperation};
 use rustix::process::{Flock, FlockType, Pid};
 
 use super::checkpoint::CheckpointId;
-use super::journal::JournalHeader;
+use super::journal::LayerHeader;
 use crate::{Context, Result, State, disk, durable};
 
 #[derive(Debug, Clone)]
@@ -33,13 +33,13 @@ impl Layer {
     /// Changes with every write to the layer, and when it is sealed.
     pub fn generation(&self) -> Option<(u64, u64)> {
         let file = File::open(self.journal()).ok()?;
-        let (header, metadata) = (JournalHeader::read(&file).ok()??, file.metadata().ok()?);
+        let (header, metadata) = (LayerHeader::read(&file).ok()??, file.metadata().ok()?);
         Some((metadata.ino() ^ header.nonce, metadata.len()))
     }
 
     /// The checkpoint that it stands on, and the one that it has grafts from.
     pub(crate) fn checkpoints(&self) -> Result<Vec<CheckpointId>> {
-        let header = JournalHeader::of(&self.journal()).at("read", self.journal())?;
+        let header = LayerHeader::of(&self.journal()).at("read", self.journal())?;
         Ok(header.into_iter().flat_map(|it| [it.base, it.donor]).flatten().collect())
     }
 

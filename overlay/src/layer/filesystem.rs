@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use super::checkpoint::Checkpoint;
 use super::compact::Compactor;
 use super::directory::Layer;
-use super::journal::{JournalHeader, LayerJournal, Reserve};
+use super::journal::{LayerHeader, LayerJournal, Reserve};
 use super::own::OwnFiles;
-use super::record::{InodeAttributes, InodeId, JournalRecord};
+use super::record::{InodeAttributes, InodeId, LayerRecord};
 use super::tree::LayerTree;
 use crate::stat::Time;
 use crate::{Context, Error, Hash, Result, Snapshot, State};
@@ -65,7 +65,7 @@ impl Filesystem {
         layer: Layer,
         [base, donor]: [Option<&Checkpoint>; 2],
     ) -> Result<Self> {
-        let header = JournalHeader::new(snapshot, base.map(|it| it.id), donor.map(|it| it.id));
+        let header = LayerHeader::new(snapshot, base.map(|it| it.id), donor.map(|it| it.id));
         LayerJournal::create(&layer.journal(), header).at("write", layer.journal())?;
         Self::open(state, snapshot, layer)
     }
@@ -73,7 +73,7 @@ impl Filesystem {
     /// The caller sees to it that nobody else has the layer open.
     pub fn open(state: &State, snapshot: Hash, layer: Layer) -> Result<Self> {
         let path = layer.journal();
-        let Some(header) = JournalHeader::of(&path).at("read", &path)? else {
+        let Some(header) = LayerHeader::of(&path).at("read", &path)? else {
             return Self::start(state, snapshot, layer, [None; 2]);
         };
         if header.snapshot != snapshot {
@@ -151,12 +151,12 @@ impl Filesystem {
     pub(super) fn commit(
         &mut self,
         time: Time,
-        records: &[JournalRecord],
+        records: &[LayerRecord],
         data: &[u8],
     ) -> FsResult<()> {
         let frees = match records {
-            [JournalRecord::Name { to: None, .. }] => true,
-            [JournalRecord::Resize { id, size }, ..] => *size < self.tree.size(*id),
+            [LayerRecord::Name { to: None, .. }] => true,
+            [LayerRecord::Resize { id, size }, ..] => *size < self.tree.size(*id),
             _ => false,
         };
         let reserve = if frees { Reserve::Spend } else { Reserve::Keep };

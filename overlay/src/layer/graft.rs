@@ -7,7 +7,7 @@ use bstr::BString;
 
 use super::filesystem::{Filesystem, FsResult};
 use super::names::Creation;
-use super::record::{InodeAttributes, InodeId, JournalRecord};
+use super::record::{InodeAttributes, InodeId, LayerRecord};
 use crate::{Snapshot, path, stat};
 
 fn is_source(snapshot: &Snapshot, tree_path: &[u8], dir: bool) -> bool {
@@ -58,11 +58,11 @@ impl Filesystem {
             };
         }
         // Both keep their times, for build tools that watch a directory, and the root its links.
-        let kept = |id| JournalRecord::Node { id, attributes: self.tree.attributes(id) };
-        let mut records = vec![JournalRecord::Name { dir, name, to: theirs, had_dir: false }];
+        let kept = |id| LayerRecord::Node { id, attributes: self.tree.attributes(id) };
+        let mut records = vec![LayerRecord::Name { dir, name, to: theirs, had_dir: false }];
         records.extend(theirs.map(kept));
         let attributes = self.tree.attributes(dir);
-        records.push(JournalRecord::Node { id: dir, attributes });
+        records.push(LayerRecord::Node { id: dir, attributes });
         self.commit(stat::now(), &records, &[])
     }
 }

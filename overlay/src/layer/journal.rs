@@ -22,7 +22,7 @@ use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
 use super::checkpoint::CheckpointId;
-use super::record::JournalRecord;
+use super::record::LayerRecord;
 use crate::stat::Time;
 use crate::{Error, Hash, Result};
 
@@ -43,7 +43,7 @@ pub enum Reserve {
 
 /// What a journal's records apply to.
 #[derive(Debug, Clone, Copy)]
-pub struct JournalHeader {
+pub struct LayerHeader {
     pub snapshot: Hash,
     /// The checkpoint that the layer stands on.
     pub base: Option<CheckpointId>,
@@ -54,7 +54,7 @@ pub struct JournalHeader {
     length: usize,
 }
 
-impl JournalHeader {
+impl LayerHeader {
     pub fn new(snapshot: Hash, base: Option<CheckpointId>, donor: Option<CheckpointId>) -> Self {
         Self { snapshot, base, donor, nonce: crate::unique(), length: HEADER }
     }
@@ -99,7 +99,7 @@ impl JournalHeader {
 }
 
 pub struct LayerJournal {
-    pub header: JournalHeader,
+    pub header: LayerHeader,
     pub file: Arc<File>,
     pub length: u64,
     /// Blocks are known to be allocated up to here.
@@ -116,7 +116,7 @@ fn checksum(position: u64, rest: &[u8]) -> u32 {
 
 impl LayerJournal {
     /// Starts an empty journal, in place of whatever is there.
-    pub fn create(path: &Path, header: JournalHeader) -> Result<Self> {
+    pub fn create(path: &Path, header: LayerHeader) -> Result<Self> {
         let mut options = OpenOptions::new();
         let file = options.read(true).write(true).create(true).truncate(true).open(path)?;
         file.write_all_at(&header.encode(), 0)?;
@@ -128,7 +128,7 @@ impl LayerJournal {
     pub fn replace(
         path: &Path,
         next: &Path,
-        header: JournalHeader,
+        header: LayerHeader,
         fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Self> {
         let written = Self::create(next, header).and_then(|mut journal| {
@@ -143,8 +143,8 @@ impl LayerJournal {
     /// `header` is the journal's own. `replay` gets each frame's time, records and data position.
     pub fn open(
         path: &Path,
-        header: JournalHeader,
-        mut replay: impl FnMut(Time, &[JournalRecord], u64),
+        header: LayerHeader,
+        mut replay: impl FnMut(Time, &[LayerRecord], u64),
     ) -> Result<Self> {
         let file = OpenOptions::new().read(true).write(true).open(path)?;
         let size = file.metadata()?.len();
@@ -165,7 +165,7 @@ impl LayerJournal {
             if checksum(length, &frame[4..]) != sum {
                 break;
             }
-            let (time, records): (Time, Vec<JournalRecord>) =
+            let (time, records): (Time, Vec<LayerRecord>) =
                 postcard::from_bytes(&frame[FRAME_HEADER..])?;
             replay(time, &records, data_at);
             length += frame.len() as u64;
@@ -208,7 +208,7 @@ impl LayerJournal {
     pub fn append(
         &mut self,
         time: Time,
-        records: &[JournalRecord],
+        records: &[LayerRecord],
         data: &[u8],
         reserve: Reserve,
     ) -> io::Result<u64> {

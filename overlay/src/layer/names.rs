@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 
 use super::filesystem::{Filesystem, FsResult, Inode, REPORTS};
-use super::record::{ExtentPlace, InodeAttributes, InodeId, JournalRecord};
+use super::record::{ExtentPlace, InodeAttributes, InodeId, LayerRecord};
 use crate::stat;
 
 const NAME_LIMIT: usize = 255;
@@ -26,8 +26,8 @@ pub enum Rename {
     Exchange,
 }
 
-fn bind(dir: InodeId, name: &[u8], to: Option<InodeId>) -> JournalRecord<'_> {
-    JournalRecord::Name { dir, name, to, had_dir: false }
+fn bind(dir: InodeId, name: &[u8], to: Option<InodeId>) -> LayerRecord<'_> {
+    LayerRecord::Name { dir, name, to, had_dir: false }
 }
 
 impl Filesystem {
@@ -100,10 +100,10 @@ impl Filesystem {
             attributes.gid = parent.gid;
             attributes.mode |= if attributes.is_dir() { libc::S_ISGID } else { 0 };
         }
-        let mut records = vec![JournalRecord::Node { id, attributes }];
+        let mut records = vec![LayerRecord::Node { id, attributes }];
         records.extend(name.map(|name| bind(dir, name, Some(id))));
         if let length @ 1.. = content.len() as u64 {
-            records.push(JournalRecord::Write {
+            records.push(LayerRecord::Write {
                 id,
                 offset: 0,
                 length,

@@ -44,7 +44,7 @@ pub enum ExtentPlace {
 
 /// Variants are stored by position: add new ones at the end.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum JournalRecord<'a> {
+pub enum LayerRecord<'a> {
     /// Creates a node, or replaces its attributes.
     Node {
         id: InodeId,

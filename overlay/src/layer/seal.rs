@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::checkpoint::{Checkpoint, CheckpointSummary, NodeRow};
 use super::filesystem::Filesystem;
-use super::journal::{JournalHeader, LayerJournal};
+use super::journal::{LayerHeader, LayerJournal};
 use super::lower::BaseNodes;
 use super::node::LayerNode;
 use super::record::{ExtentPlace, InodeAttributes, InodeId};
@@ -48,7 +48,7 @@ impl Filesystem {
         let summary = CheckpointSummary { snapshot, next: tree.next, shed, label: label.into() };
         let checkpoint = Checkpoint::create(&self.state, &summary, &rows, &nodes)?;
 
-        let header = JournalHeader::new(snapshot, Some(checkpoint.id), None);
+        let header = LayerHeader::new(snapshot, Some(checkpoint.id), None);
         let (path, next) = (self.layer.journal(), self.layer.next_journal());
         let journal = LayerJournal::replace(&path, &next, header, |_| Ok(())).at("write", &path)?;
         let _ = std::mem::replace(&mut self.journal, journal).trim();

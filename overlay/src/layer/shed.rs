@@ -6,7 +6,7 @@ use bstr::BString;
 use rustc_hash::FxHashSet;
 
 use super::checkpoint::{Checkpoint, CheckpointSummary};
-use super::record::{ExtentPlace, InodeId, JournalRecord};
+use super::record::{ExtentPlace, InodeId, LayerRecord};
 use super::seal::{encode, sorted};
 use super::tree::LayerTree;
 use crate::store::Blob;
@@ -44,8 +44,8 @@ impl Checkpoint {
         }
         for (parent, name) in found.iter().map(|it| path::split(it)) {
             if let Some(dir) = tree.find(0, parent).filter(|it| tree.lookup(*it, name).is_some()) {
-                let kept = JournalRecord::Node { id: dir, attributes: tree.attributes(dir) };
-                let gone = JournalRecord::Name { dir, name, to: None, had_dir: false };
+                let kept = LayerRecord::Node { id: dir, attributes: tree.attributes(dir) };
+                let gone = LayerRecord::Name { dir, name, to: None, had_dir: false };
                 tree.apply(crate::stat::now(), &[gone, kept], 0);
             }
         }

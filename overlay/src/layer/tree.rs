@@ -7,7 +7,7 @@ use super::checkpoint::Checkpoint;
 use super::content::{Extent, FileContent};
 use super::lower::{BaseNodes, DonorNodes};
 use super::node::{DirNode, LayerNode, NameSlot, NodeBody, pinned_attributes, pinned_id};
-use super::record::{ExtentPlace, InodeAttributes, InodeId, JournalRecord};
+use super::record::{ExtentPlace, InodeAttributes, InodeId, LayerRecord};
 use crate::stat::{Time, Xattrs};
 use crate::{Result, Snapshot, path};
 
@@ -176,31 +176,29 @@ impl LayerTree {
     }
 
     /// `data` is the journal position of the frame's data.
-    pub fn apply(&mut self, time: Time, records: &[JournalRecord], data: u64) {
+    pub fn apply(&mut self, time: Time, records: &[LayerRecord], data: u64) {
         let placed = |place| match place {
             ExtentPlace::Journal(position) => ExtentPlace::Journal(data + position),
             place => place,
         };
         for record in records {
             match *record {
-                JournalRecord::Node { id, attributes } if self.exists(id) => {
+                LayerRecord::Node { id, attributes } if self.exists(id) => {
                     self.node_mut(id).attributes = attributes;
                 }
-                JournalRecord::Node { id, attributes } => {
-                    self.insert(id, LayerNode::new(attributes))
-                }
-                JournalRecord::Name { dir, name, to, had_dir } => {
+                LayerRecord::Node { id, attributes } => self.insert(id, LayerNode::new(attributes)),
+                LayerRecord::Name { dir, name, to, had_dir } => {
                     self.bind(time, dir, name, NameSlot { to, had_dir });
                 }
-                JournalRecord::Write { id, offset, length, place } => {
+                LayerRecord::Write { id, offset, length, place } => {
                     let extent =
                         Extent { start: offset, end: offset + length, place: placed(place) };
                     self.edit(time, id, |content| content.write(extent));
                 }
-                JournalRecord::Resize { id, size } => {
+                LayerRecord::Resize { id, size } => {
                     self.edit(time, id, |content| content.resize(size))
                 }
-                JournalRecord::Xattr { id, name, value } => {
+                LayerRecord::Xattr { id, name, value } => {
                     let mut xattrs = self.xattrs(id);
                     match value {
                         Some(value) => xattrs.insert(name.to_vec(), value.to_vec()),
@@ -209,7 +207,7 @@ impl LayerTree {
                     let node = self.node_mut(id);
                     (node.xattrs, node.attributes.ctime) = (Some(Box::new(xattrs)), time);
                 }
-                JournalRecord::Whole { id, node } => {
+                LayerRecord::Whole { id, node } => {
                     let mut node = LayerNode::decode(node);
                     let extents = node.content_mut().into_iter().flat_map(|it| &mut it.extents);
                     extents.for_each(|extent| extent.place = placed(extent.place));

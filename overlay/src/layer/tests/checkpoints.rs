@@ -6,7 +6,7 @@ use super::*;
 use crate::gc::{self, Sweep};
 use crate::{disk, stat};
 
-type Listing = BTreeMap<BString, SeenInode>;
+type TreeListing = BTreeMap<BString, SeenInode>;
 
 impl LayerFixture {
     /// Starts the one layer that these tests use anew.
@@ -74,7 +74,7 @@ fn get(filesystem: &mut Filesystem, tree_path: &str) -> Option<String> {
 }
 
 /// What a graft promises: all but ids and link counts, of the paths below `roots` or of the others.
-fn part(listing: &Listing, roots: &[&str], inside: bool) -> Listing {
+fn part(listing: &TreeListing, roots: &[&str], inside: bool) -> TreeListing {
     let is_inside = |it: &[u8]| roots.iter().any(|root| path::below(root.as_bytes(), it).is_some());
     let plain = |seen: &SeenInode| {
         let attributes = InodeAttributes { links: 0, ctime: 0, ..seen.attributes };
@@ -90,7 +90,7 @@ fn random_seals_grafts_rewinds_kills_and_collections_keep_every_tree() {
         let (mut fixture, mut rng) = (LayerFixture::new(), Rng::with_seed(seed));
         fixture.pin_after("printf '/a\\n/b\\n/c\\n' >.gitignore");
         let mut filesystem = fixture.start(fixture.snapshot, [None; 2]);
-        let mut kept: Vec<(CheckpointId, Listing)> = Vec::new();
+        let mut kept: Vec<(CheckpointId, TreeListing)> = Vec::new();
         for round in 0..24 {
             let context = format!("seed {seed}, round {round}");
             (0..15).for_each(|_| step(&mut filesystem, &mut rng, 200_000));
