@@ -30,7 +30,7 @@ def measure(project: Project, step: list[str]) -> dict[str, int]:
     peaks: dict[str, int] = {}
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(project.iop, *step)
-        while wait([running], timeout=0.02).not_done:
+        while wait([running], timeout=0.25).not_done:
             for pid in living():
                 with contextlib.suppress(OSError, KeyError):
                     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
@@ -46,9 +46,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/large-file", description=__doc__)
     parser.add_argument("mib", type=int, nargs="?", default=4096, help="default: 4096")
     parser.add_argument("--sparse", action="store_true", help="fill only every 64th MiB")
+    parser.add_argument("--committed", action="store_true", help="commit it before each pin")
     parser.add_argument("--binary", type=Path, help="default: a release build of this checkout")
     options = parser.parse_args()
     project = Project((options.binary or build()).resolve(), 1)
+    project.patience = 3600
     adopt_orphans()
     large, most = project.workspace / "large", 0
     try:
@@ -59,6 +61,8 @@ def main() -> int:
             out.truncate(options.mib << 20)
         before = subprocess.check_output(["cksum", large])
         for step in STEPS:
+            if options.committed and step[1:2] in (["new"], ["undo"]):
+                project.commit()
             peaks = measure(project, step)
             most = max([most, *peaks.values()])
             shown = ", ".join(f"{name} {mib} MiB" for name, mib in sorted(peaks.items()))

@@ -49,6 +49,8 @@ class Project:
             "IOP_STATE_DIR": str(self.root / "state"),
             "SOAK": str(self.root),
         }
+        # Seconds after which a command counts as hung.
+        self.patience = 300
         self.counts: Counter[str] = Counter()
         # The file that each task, and each edit of the user's, adds its line to.
         self.tasks: dict[str, str] = {}
@@ -66,7 +68,7 @@ class Project:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=300,
+            timeout=self.patience,
             check=False,
         )
 

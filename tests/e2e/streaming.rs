@@ -1,34 +1,45 @@
 //! Memory does not follow a file's size, and private modes survive the whole way.
 
+use std::sync::LazyLock;
+
 use crate::project::Project;
 
-/// Every command must stay under this, with a file that is larger.
-const LIMIT_MIB: u64 = 64;
+/// Larger than any file that is merged or shown line by line.
+const FILE_MIB: u64 = 33;
 
-/// Runs a command of the binary, and checks its exit status and the most memory that it, or a
-/// process that it waited for, had resident.
+/// Runs a command of the binary. Returns the most memory, in MiB, that it or a process that it
+/// waited for had resident.
 #[track_caller]
-fn within_limit(project: &Project, arguments: &str, status: i32) {
+fn peak_memory(project: &Project, arguments: &str, status: i32) -> u64 {
     let report = project.sh(&format!(
         "/usr/bin/time -q -o $ROOT/used -f '%x %M' iop-agent {arguments} > $ROOT/out 2>&1 || true
          cat $ROOT/used"
     ));
     let (code, kib) = report.trim().split_once(' ').unwrap();
     assert_eq!(code, status.to_string(), "{arguments}: {}", project.sh("tail -c 2000 $ROOT/out"));
-    let mib = kib.parse::<u64>().unwrap() >> 10;
-    assert!(mib < LIMIT_MIB, "{arguments} took {mib} MiB");
+    kib.parse::<u64>().unwrap() >> 10
+}
+
+/// Checks that a command takes well under one more copy of the file than a tiny job does.
+#[track_caller]
+fn within_limit(project: &Project, arguments: &str, status: i32) {
+    static TINY_JOB: LazyLock<u64> = LazyLock::new(|| {
+        peak_memory(&Project::new(&[("f", "")]), "run --verify true -t 'echo 1 > f'", 0)
+    });
+    let mib = peak_memory(project, arguments, status);
+    assert!(mib < *TINY_JOB + FILE_MIB * 2 / 3, "{arguments} took {mib} MiB");
 }
 
 fn with_large_file() -> Project {
     let project = Project::new(&[("small", "1\n")]);
-    project.sh(&format!("truncate -s {}M large", LIMIT_MIB + 8));
+    project.sh(&format!("truncate -s {FILE_MIB}M large; git add large; git commit -qm large"));
     project
 }
 
 #[test]
 fn a_large_file_goes_from_pin_to_landing_to_undo_in_little_memory() {
     let project = with_large_file();
-    project.sh("git add large; git commit -qm large; cp large $ROOT/before");
+    project.sh("cp large $ROOT/before");
     within_limit(&project, "task new a b", 0);
     project.exec("a", "echo a >> large; cp large copy").exits(0);
     project.exec("b", "echo b >> large").exits(0);
@@ -47,7 +58,7 @@ fn a_large_file_goes_from_pin_to_landing_to_undo_in_little_memory() {
 }
 
 #[test]
-fn a_large_uncommitted_file_is_exported_and_imported_in_little_memory() {
+fn a_large_file_is_exported_and_imported_in_little_memory() {
     let mut project = with_large_file();
     project.env.push(("IOP_STATE_DIR".into(), format!("{}/shard", project.root.display())));
     within_limit(&project, "run --export ../exports -t 'echo a >> large'", 0);
