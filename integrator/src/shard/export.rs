@@ -8,7 +8,7 @@ use std::path::Path;
 use iop_overlay::{Context, Result};
 
 use super::file::{Export, ExportHeader};
-use super::foundation::{Foundation, PredecessorWork, ancestors};
+use super::foundation::{PredecessorWork, ShardFoundation, ancestors};
 use super::split::{Shard, assign, plan_hash};
 use crate::flow::changes;
 use crate::ledger::Survive;
@@ -30,7 +30,7 @@ pub fn dispatch_on_unlanded(res: &Resources, key: &TaskKey) -> Result<()> {
     let Some(pin) = pin.filter(|_| is_due && predecessors.all(|it| base(it).is_some())) else {
         return Ok(());
     };
-    let event = match Foundation::lay(res, pin, unlanded_work(res, &task)?)? {
+    let event = match ShardFoundation::lay(res, pin, unlanded_work(res, &task)?)? {
         Ok(foundation) => {
             let inherited = Some(foundation.store(&res.storage.state.change_sets())?.hash);
             TaskEvent::Dispatched { pin, deferred: false, inherited }

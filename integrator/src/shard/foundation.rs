@@ -42,7 +42,7 @@ pub fn ancestors(
 }
 
 /// A snapshot with some parts on it.
-pub struct Foundation<'a> {
+pub struct ShardFoundation<'a> {
     pub history: History<'a>,
     holders: PredecessorContents,
 }
@@ -56,7 +56,7 @@ impl Contents for PredecessorContents {
     }
 }
 
-impl<'a> Foundation<'a> {
+impl<'a> ShardFoundation<'a> {
     /// Merges the parts as the queue would. A conflict among them is the dependent's blocker.
     pub fn lay(
         res: &'a Resources,

@@ -8,7 +8,7 @@ use iop_overlay::{ChangeSet, Context, Error, Hash, Result, Snapshot, gc, pin};
 
 use super::delivery::Delivery;
 use super::file::Export;
-use super::foundation::{Foundation, PredecessorWork, ancestors};
+use super::foundation::{PredecessorWork, ShardFoundation, ancestors};
 use super::validate;
 use crate::flow::{gate, start};
 use crate::history::History;
@@ -130,7 +130,8 @@ fn admit(
     let (res, present) = (locked.res, locked.pin(options)?);
     let bases = bases(res, &present)?;
     let scratch = tempfile::tempdir_in(res.storage.state.scratch())?;
-    let mut foundations = Foundations { res, delivery, dir: scratch.path(), made: HashMap::new() };
+    let mut foundations =
+        ShardFoundations { res, delivery, dir: scratch.path(), made: HashMap::new() };
     let mut used = Bases::new();
     for (spec, Export { path, change_set, .. }) in new {
         let base = bases.get(&change_set.base);
@@ -178,20 +179,20 @@ fn bases(res: &Resources, present: &(Pin, Arc<Snapshot>)) -> Result<Bases> {
 }
 
 /// What each dependent was made on, worked out again from its predecessors' files.
-struct Foundations<'a> {
+struct ShardFoundations<'a> {
     res: &'a Resources,
     delivery: &'a Delivery,
     dir: &'a Path,
     made: HashMap<String, ChangeSet>,
 }
 
-impl Foundations<'_> {
+impl ShardFoundations<'_> {
     fn of(&mut self, spec: &Spec, pin: Pin) -> Result<Option<&ChangeSet>> {
         let ancestors = self.parts(&spec.id)?.into_iter().filter(|it| !it.after.is_empty());
         let own = (!spec.after.is_empty()).then(|| spec.id.clone());
         for id in ancestors.map(|it| it.id).chain(own) {
             if !self.made.contains_key(&id) {
-                let foundation = Foundation::lay(self.res, pin, self.parts(&id)?)?;
+                let foundation = ShardFoundation::lay(self.res, pin, self.parts(&id)?)?;
                 let foundation = foundation.map_err(|blocker| Error::new(blocker.summary))?;
                 self.made.insert(id, foundation.store(self.dir)?);
             }
