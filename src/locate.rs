@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use iop_overlay::path::{ROOT_REPOSITORY, as_bytes};
-use iop_overlay::scope::{Access, Repository};
+use iop_overlay::scope::{Access, ScopedRepository};
 use iop_overlay::{Error, Result, Scope, State, git, pin};
 
 use crate::plan::{self, Settings};
@@ -52,7 +52,7 @@ fn root_of(dir: &Path) -> Result<PathBuf> {
 
 /// How the workspace is pinned under these settings. Each declared repository is checked.
 pub fn pin_options(root: &Path, settings: &Settings) -> Result<pin::Options> {
-    let mut repositories: Vec<Repository> = Vec::new();
+    let mut repositories: Vec<ScopedRepository> = Vec::new();
     for declared in &settings.repositories {
         let (id, path) = (&declared.id, declared.path.display());
         let refuse = |why: &str, hint: &str| {
@@ -80,13 +80,13 @@ pub fn pin_options(root: &Path, settings: &Settings) -> Result<pin::Options> {
             return Err(refuse(&format!("is repository {} again", same.id), "declare it once"));
         }
         let (root, setup) = (as_bytes(&real).into(), declared.setup.clone());
-        repositories.push(Repository { id: id.clone(), root, access: declared.mode, setup });
+        repositories.push(ScopedRepository { id: id.clone(), root, access: declared.mode, setup });
     }
     if git::discover(root).as_deref() == Some(root)
         && repositories.iter().all(|it| it.root != as_bytes(root))
     {
         let (id, root) = (ROOT_REPOSITORY.into(), as_bytes(root).into());
-        repositories.push(Repository { id, root, access: Access::Write, setup: None });
+        repositories.push(ScopedRepository { id, root, access: Access::Write, setup: None });
     }
     let Settings { store_limit, hide, share, .. } = settings.clone();
     Ok(pin::Options { scope: Scope::new(root, repositories), store_limit, hide, share })

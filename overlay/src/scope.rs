@@ -21,7 +21,7 @@ pub enum Access {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Repository {
+pub struct ScopedRepository {
     pub id: String,
     /// A tree path.
     #[serde(with = "path::text")]
@@ -39,13 +39,13 @@ pub struct Scope {
     #[serde(with = "path::text")]
     pub workspace: BString,
     /// In landing order.
-    pub repositories: Vec<Repository>,
+    pub repositories: Vec<ScopedRepository>,
 }
 
 impl Scope {
     /// A workspace that declares no repository.
     pub fn single(workspace: &Path) -> Self {
-        let root = Repository {
+        let root = ScopedRepository {
             id: ROOT_REPOSITORY.into(),
             root: as_bytes(workspace).into(),
             access: Access::Write,
@@ -55,7 +55,7 @@ impl Scope {
     }
 
     /// The workspace and each repository's `root` are given as canonical absolute paths.
-    pub fn new(workspace: &Path, mut repositories: Vec<Repository>) -> Self {
+    pub fn new(workspace: &Path, mut repositories: Vec<ScopedRepository>) -> Self {
         let holds_all =
             |dir: &&Path| repositories.iter().all(|it| as_path(&it.root).starts_with(dir));
         let base = workspace.ancestors().find(holds_all).unwrap_or(workspace).to_owned();
@@ -73,7 +73,7 @@ impl Scope {
         Self { base: base.unwrap_or(&self.base).into(), ..self.clone() }
     }
 
-    pub fn repository(&self, id: &str) -> Result<&Repository> {
+    pub fn repository(&self, id: &str) -> Result<&ScopedRepository> {
         self.repositories.iter().find(|repository| repository.id == id).ok_or_else(|| {
             Error::usage(format!("repository {id:?} is not declared"))
                 .hint("`iop-agent repos` lists those that are")

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use iop_overlay::View;
-use iop_overlay::scope::{Access, Repository, Scope};
+use iop_overlay::scope::{Access, Scope, ScopedRepository};
 use iop_overlay::view::Backing;
 
 use crate::git::{DIRTY, assert_clean, changes, frozen, random_edit, sample, with_submodule};
@@ -123,7 +123,12 @@ fn each_declared_repository_gets_a_worktree_even_with_no_commit() {
     project.sh("git init -q ../sibling");
     for (id, name) in [(".", "repo"), ("sibling", "sibling")] {
         let root = project.root.join(name).to_str().unwrap().into();
-        repositories.push(Repository { id: id.into(), root, access: Access::Write, setup: None });
+        repositories.push(ScopedRepository {
+            id: id.into(),
+            root,
+            access: Access::Write,
+            setup: None,
+        });
     }
     let options = iop_overlay::pin::Options::new(Scope::new(&project.workspace, repositories));
     let view = view(&project, &options, "t", Backing::Worktree);

@@ -165,11 +165,13 @@ fn data(out: &mut Vec<u8>, content: &[u8]) {
     }
 }
 
-/// The task's id and its prompt or command: in the subject if it fits, and otherwise below too.
+/// The task's id, and its agent's last message or else its prompt or command: in the subject if it
+/// fits, and otherwise below too.
 pub(super) fn describe(task: &Task, undo: bool) -> String {
     let (id, spec) = (task.id(), &task.spec);
-    let asked = spec.work().unwrap_or("work done in its view");
-    let asked = asked.trim().replace('\0', "");
+    let said = task.agent.last_message.as_deref().filter(|it| !undo && !it.trim().is_empty());
+    let asked = said.or(spec.work()).unwrap_or("work done in its view");
+    let asked = asked.trim().replace(|it: char| it.is_control() && !"\n\t".contains(it), "");
     let whole = format!("{}{id}: {asked}", if undo { "Undo " } else { "" });
     let first = whole.lines().next().unwrap_or_default();
     let subject: String = first.chars().take(SUBJECT_CHARS).collect();

@@ -14,16 +14,16 @@ use super::landings::{LandedWork, RepositoryPart};
 /// One landing's commit.
 pub(super) struct CommitStep<'a> {
     pub landing: &'a LandedWork,
-    pub changes: BTreeMap<&'a BString, FileChange>,
+    pub changes: BTreeMap<&'a BString, HeldChange>,
 }
 
-pub struct FileChange {
+pub struct HeldChange {
     pub old: PathContent,
     pub new: PathContent,
 }
 
 enum InHead {
-    Lacks(Box<FileChange>),
+    Lacks(Box<HeldChange>),
     Has,
     /// Later commits changed the same lines.
     Overtaken,
@@ -70,9 +70,9 @@ fn convert(
     landing: &LandedWork,
     path: &[u8],
     of: &Operation,
-) -> Result<FileChange> {
+) -> Result<HeldChange> {
     let mut add = |it: Version| files.add(path, it.kind, landing.change_set.locate(it.hash)?);
-    Ok(FileChange {
+    Ok(HeldChange {
         old: of.old.map(&mut add).transpose()?,
         new: of.new.map(&mut add).transpose()?,
     })
@@ -83,7 +83,7 @@ fn judge(
     files: &mut GitFiles,
     then: Option<ObjectId>,
     path: &[u8],
-    change: FileChange,
+    change: HeldChange,
 ) -> Result<InHead> {
     if then == files.head {
         return Ok(InHead::Lacks(change.into()));
@@ -105,7 +105,7 @@ fn judge(
     })
 }
 
-impl FileChange {
+impl HeldChange {
     /// The same change, on a file that went from `from` to `to`. `None` if they conflict.
     fn carried(
         &self,
@@ -131,7 +131,7 @@ fn cancel(files: &GitFiles, steps: &mut [CommitStep]) -> Result<()> {
     let mut without = Vec::new();
     for (index, step) in between.iter().enumerate() {
         for (path, change) in &step.changes {
-            let Some(FileChange { old, new }) = undone.changes.get(path) else { continue };
+            let Some(HeldChange { old, new }) = undone.changes.get(path) else { continue };
             let Some(change) = change.carried(files, new, old)? else { return Ok(()) };
             without.push((index, *path, change));
         }

@@ -78,9 +78,10 @@ fn idle(res: &Resources, task: &Task, operations: &[Operation]) -> Option<Blocke
     let by_worker =
         matches!(task.state, TaskState::Checking { boot: Some(_) }) && task.synced.is_none();
     (must_change && by_worker && operations.is_empty()).then(|| {
-        let log = crate::role::tail(&res.storage.log_path(&task.key), 0, LAST_WORDS);
+        let log = || crate::role::tail(&res.storage.log_path(&task.key), 0, LAST_WORDS);
+        let evidence = task.agent.last_message.clone().unwrap_or_else(log);
         let summary = format!("changed nothing; `task submit {}` accepts that", task.id());
-        Blocker { evidence: log, ..Blocker::new(BlockerKind::Worker, summary) }
+        Blocker { evidence, ..Blocker::new(BlockerKind::Worker, summary) }
     })
 }
 

@@ -25,6 +25,16 @@ struct StoredForm {
     text: Option<Bytes>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum EditCircumstance {
+    Plain,
+    /// Git has put the committed version in the view, so a change that is missing was lost, not
+    /// replaced on purpose.
+    WentBack,
+    /// A sync showed one of the user's changes as a conflict, which may be settled either way.
+    SettledConflict,
+}
+
 fn identity(file: &Option<StoredForm>) -> Option<(u32, ObjectId)> {
     file.as_ref().map(|it| (it.mode, it.id))
 }
@@ -111,7 +121,14 @@ impl Inspection<'_> {
                 let text = is_small.then(|| git.find_blob(id).ok()).flatten();
                 StoredForm { mode, id, text: text.map(|mut it| it.take_data().into()) }
             });
-            if is_undone(&committed, &users, &new, departure.is_some()) {
+            let circumstance = match self.synced {
+                _ if departure.is_some() => EditCircumstance::WentBack,
+                Some((_, paths)) if paths.contains(&operation.at) => {
+                    EditCircumstance::SettledConflict
+                }
+                _ => EditCircumstance::Plain,
+            };
+            if is_undone(&committed, &users, &new, circumstance) {
                 if dirty.contains_key(path) { &mut edits } else { &mut commits }
                     .push(operation.at.clone());
             }
@@ -123,14 +140,14 @@ impl Inspection<'_> {
     }
 }
 
-/// Whether `new` lacks the change from `committed` to `users`. `went_back` says that git has put
-/// `committed` in the view, so a change that is missing was lost, not replaced on purpose.
+/// Whether `new` lacks the change from `committed` to `users`.
 fn is_undone(
     committed: &Option<StoredForm>,
     users: &Option<StoredForm>,
     new: &Option<StoredForm>,
-    went_back: bool,
+    circumstance: EditCircumstance,
 ) -> bool {
+    let went_back = circumstance == EditCircumstance::WentBack;
     if identity(committed) == identity(users) || identity(new) == identity(users) {
         return false;
     } else if identity(new) == identity(committed) {
@@ -148,13 +165,18 @@ fn is_undone(
         |file: &Option<StoredForm>| file.as_ref().map_or(Some(Bytes::new()), |it| it.text.clone());
     match (text(committed), text(users), &new.text) {
         (Some(committed), Some(users), Some(new)) => {
-            are_lines_undone(&committed, &users, new, went_back)
+            are_lines_undone(&committed, &users, new, circumstance)
         }
         _ => went_back,
     }
 }
 
-fn are_lines_undone(committed: &[u8], users: &[u8], new: &[u8], went_back: bool) -> bool {
+fn are_lines_undone(
+    committed: &[u8],
+    users: &[u8],
+    new: &[u8],
+    circumstance: EditCircumstance,
+) -> bool {
     let diff = |before, after| {
         let input = InternedInput::new(before, after);
         let mut diff = Diff::compute(Algorithm::Histogram, &input);
@@ -185,7 +207,11 @@ fn are_lines_undone(committed: &[u8], users: &[u8], new: &[u8], went_back: bool)
         (any_gone, all_gone) = (any_gone || gone, all_gone && gone);
         any_restored |= gone && restored;
     }
-    if went_back { any_gone } else { all_gone && any_restored }
+    match circumstance {
+        EditCircumstance::WentBack => any_gone,
+        EditCircumstance::Plain => all_gone && any_restored,
+        EditCircumstance::SettledConflict => all_gone && any_restored && edits.hunks().count() > 1,
+    }
 }
 
 #[cfg(test)]
@@ -220,14 +246,22 @@ mod tests {
                 edit(&mut reset, at, how, format!("task {at}\n"));
             }
             let (committed, users) = (committed.concat(), users.concat());
-            let undone = |new: &str, went_back| {
-                are_lines_undone(committed.as_bytes(), users.as_bytes(), new.as_bytes(), went_back)
+            let undone = |new: &str, circumstance| {
+                are_lines_undone(
+                    committed.as_bytes(),
+                    users.as_bytes(),
+                    new.as_bytes(),
+                    circumstance,
+                )
             };
-            for went_back in [false, true] {
-                assert!(undone(&reset.concat(), went_back), "{round}");
-                assert!(!undone(&kept.concat(), went_back), "{round}");
+            for circumstance in [EditCircumstance::Plain, EditCircumstance::WentBack] {
+                assert!(undone(&reset.concat(), circumstance), "{round}");
+                assert!(!undone(&kept.concat(), circumstance), "{round}");
             }
-            assert!(!undone(&kept.concat().replace("user", "reworded"), false), "{round}");
+            assert!(
+                !undone(&kept.concat().replace("user", "reworded"), EditCircumstance::Plain),
+                "{round}"
+            );
         }
     }
 }

@@ -90,7 +90,7 @@ pub struct HeadDifference<'a> {
     pub notes: &'a mut Notes,
 }
 
-type TreeListing = BTreeMap<BString, (u32, ObjectId)>;
+type TreeEntries = BTreeMap<BString, (u32, ObjectId)>;
 
 impl HeadDifference<'_> {
     pub fn record(
@@ -102,11 +102,11 @@ impl HeadDifference<'_> {
         if old == new.map(|tree| tree.id) {
             return Ok(());
         }
-        let mut before = TreeListing::new();
+        let mut before = TreeEntries::new();
         if let Some(id) = old {
             before = self.list(&self.git.find_tree(id)?.data)?;
         }
-        let mut after = TreeListing::new();
+        let mut after = TreeEntries::new();
         if let Some(tree) = new {
             self.notes.objects.push(self.made.object(tree.id, Kind::Tree, &tree.content)?);
             after = self.list(&tree.content)?;
@@ -126,7 +126,7 @@ impl HeadDifference<'_> {
         Ok(())
     }
 
-    fn list(&self, content: &[u8]) -> Result<TreeListing> {
+    fn list(&self, content: &[u8]) -> Result<TreeEntries> {
         let entries = TreeRefIter::from_bytes(content, self.made.ids).entries()?.into_iter();
         Ok(entries.map(|it| (it.filename.into(), (it.mode.kind() as u32, it.oid.into()))).collect())
     }
