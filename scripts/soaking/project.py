@@ -108,8 +108,7 @@ class Project:
         self.commit()
 
     def commit(self) -> None:
-        self.call("git", "add", "-A")
-        self.call("git", "reset", "-q", "--", *SECRETS)
+        self.call("git", "add", "-A", "--", ".", ":!diary")
         self.call("git", "commit", "-q", "--allow-empty", "-m", "work")
 
     def edit(self, file: str) -> None:
