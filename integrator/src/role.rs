@@ -138,6 +138,8 @@ impl<'a> RoleCommand<'a> {
         sandbox.background = is_own;
         sandbox.lease = Some(res.storage.task_dir(&task.key).join("lease"));
         let repositories = write_repositories(task, view, snapshot)?;
+        let mut variables = vec![("IOP_REPOSITORIES_FILE", repositories.into())];
+        variables.extend(view.push_refusal(snapshot)?.map(|it| ("GIT_CONFIG_PARAMETERS", it)));
         Ok(Self {
             res,
             task,
@@ -147,7 +149,7 @@ impl<'a> RoleCommand<'a> {
             timeout: task.spec.timeout,
             log: res.storage.log_path(&task.key),
             prompt: None,
-            variables: vec![("IOP_REPOSITORIES_FILE", repositories.into())],
+            variables,
             stop: None,
         })
     }

@@ -4,6 +4,10 @@ use crate::git::{changes, sample};
 
 #[test]
 fn no_push_publishes_uncommitted_work() {
+    ["overlay", "worktree"].into_iter().for_each(assert_no_push);
+}
+
+fn assert_no_push(isolation: &str) {
     let project = sample();
     project.sh(
         "git init -q --bare ../remote; git remote add origin $ROOT/remote; git push -q origin main
@@ -12,7 +16,7 @@ fn no_push_publishes_uncommitted_work() {
     );
     project.task("clean");
     project.sh("echo hunter2 >diary");
-    project.task("t");
+    project.iop(&["task", "new", "t", "--isolation", isolation]).exits(0);
     project
         .exec(
             "t",

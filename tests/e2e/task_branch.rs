@@ -102,3 +102,25 @@ fn an_open_task_from_a_revision_holds_nobody_and_a_bad_request_changes_nothing()
     assert_eq!(project.sh("git log --format=%s out; cat a"), "fixed\nstart\nlater\n");
     assert_eq!(project.status("fix")["state"], "branched");
 }
+
+#[test]
+fn an_agents_last_message_describes_its_commit() {
+    let mut project = sample();
+    let result = r#"{"type":"result","subtype":"success","is_error":false,"session_id":"s","result":"Add login\\n\\nIt uses OAuth."}"#;
+    project.write("../bin/claude", &format!("#!/bin/sh\necho login >n\nprintf '{result}\\n'"));
+    project.sh("chmod +x ../bin/claude");
+    project.env = vec![(
+        "PATH".into(),
+        format!("{}/bin:/usr/local/bin:/usr/bin:/bin", project.root.display()),
+    )];
+    project.iop(&["run", "--agent", "claude", "-p", "Do it"]).exits(0);
+    project.iop(&["task", "branch", "t1", "one"]).exits(0);
+    project.iop(&["branch", "all"]).exits(0);
+    for branch in ["one", "all"] {
+        let message = project.sh(&format!("git log -1 --format=%B {branch}"));
+        assert!(
+            message.starts_with("t1: Add login\n") && message.contains("It uses OAuth."),
+            "{message}"
+        );
+    }
+}

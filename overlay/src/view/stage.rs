@@ -1,6 +1,7 @@
 //! Telling a view's git of files that were written into it on the task's behalf.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
@@ -10,6 +11,7 @@ use crate::git::{Notes, Repository, run_in_view};
 use crate::path::{self, as_bytes};
 use crate::pin::metadata;
 use crate::view::Backing;
+use crate::view::checkout::is_linked;
 use crate::{Contents, Context, Kind, Operation, RepoPath, Result, Snapshot, Version, View};
 
 /// Whatever the user's configuration, a commit needs no key, and starts no daemon.
@@ -24,6 +26,23 @@ impl View {
             Backing::Overlay => metadata::relocate(&self.root(), snapshot, root),
             _ => Ok(()),
         }
+    }
+
+    /// The value of `GIT_CONFIG_PARAMETERS` that keeps commands from pushing uncommitted work. Only a
+    /// worktree needs one, since it has no config of its own.
+    pub fn push_refusal(&self, snapshot: &Snapshot) -> Result<Option<OsString>> {
+        let (mut text, all) = (Vec::new(), snapshot.about.repositories.iter());
+        for pinned in all.filter(|it| it.start != it.head.commit && is_linked(self, it)) {
+            let real = Repository::open(&snapshot.scope().real(&pinned.root))?;
+            text.extend(metadata::refusing_pushes(&real)?);
+        }
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let file = self.dir().join(".iop-gitconfig");
+        crate::durable::write(&file, &text)?;
+        let setting = [&b"includeIf.gitdir:**/worktrees/iop-*.path="[..], as_bytes(&file)].concat();
+        Ok(Some(path::as_path(&gix::quote::single(setting.as_bstr())).into()))
     }
 
     /// Makes git know a change set that was applied to a candidate: new files are intent-to-add, and

@@ -82,3 +82,14 @@ fn refuse_pushes(all: &[GitSetting], settings: &mut Vec<GitSetting>) {
     }
     settings.push(GitSetting::new(format!("url.{NO_PUSH}.pushinsteadof"), ""));
 }
+
+/// A config file that refuses the pushes of a linked worktree. That reads the real repository's own
+/// config too, so a `pushurl` there cannot be dropped, only redirected.
+pub fn refusing_pushes(repository: &Repository) -> Result<Vec<u8>> {
+    let (all, mut settings) = (repository.settings()?, Vec::new());
+    refuse_pushes(all, &mut settings);
+    let given = all.iter().filter(|it| matches!(it.parts(), (b"remote", _, b"pushurl")));
+    let redirect = |url| GitSetting::new(format!("url.{NO_PUSH}.insteadof"), url);
+    settings.extend(given.filter_map(|it| it.value.as_ref()).map(redirect));
+    Ok(render(&settings))
+}
