@@ -49,9 +49,6 @@ pub(crate) fn set(sandbox: &Sandbox, short: &Path, command: &mut Command) -> Res
     keep_cargo_outputs_apart(sandbox, cwd, command);
     let tmp = short.join("tmp");
     fs::create_dir_all(&tmp).at("create", &tmp)?;
-    if is_at_home {
-        crate::jest::share_cache(cwd, &tmp);
-    }
     for name in ["TMP", "TEMP"].into_iter().filter(|name| env::var_os(name).is_some()) {
         command.env(name, &tmp);
     }

@@ -11,7 +11,6 @@ mod daemons;
 mod environment;
 mod filesystem;
 mod half_written;
-mod jest;
 mod landlock;
 mod listeners;
 mod log_relay;

@@ -96,12 +96,13 @@ def queue(table: Table) -> None:
         )
         sh("git checkout -q .", tool.workspace)
         tool.close()
-    for jobs in (1, 8):
+    for mode in ("serial", "parallel", "batch"):
         tool = Iop(generate("50-files", 50, 10))
+        sh(f"echo \"verify_mode = '{mode}'\" > iop.toml", tool.workspace)
         eight = " ".join(f"-t 'echo > new-{number}'" for number in range(8))
-        run = partial(tool.iop, f"run -j {jobs} --verify 'sleep 5' {eight}")
-        table.time(f"8 tasks and a verify of 5 s, `-j {jobs}`", "", run)
-        sh("rm new-*", tool.workspace)
+        run = partial(tool.iop, f"run -j 8 --verify 'sleep 5' {eight}")
+        table.time(f"8 tasks and a verify of 5 s, {mode}", "", run)
+        sh("rm iop.toml new-*", tool.workspace)
         tool.close()
 
 

@@ -61,6 +61,26 @@ pub fn setup_lines(workspace: &Path) -> String {
         return "# setup = \"./install-deps\"\n# setup_inputs = [\"deps.txt\"]".into();
     }
     let command = Vec::from_iter(found.iter().map(|it| it.command)).join(" && ");
-    let inputs = Vec::from_iter(found.iter().flat_map(|it| it.inputs));
+    // Such a script may read any source, so no list of inputs would be safe.
+    let builds = |name: &&str| npm_script(workspace, name).is_some_and(|it| !is_harmless(&it));
+    if ["preinstall", "install", "postinstall", "prepare"].iter().any(builds) {
+        return format!("setup = {command:?}");
+    }
+    let mut inputs = Vec::from_iter(found.iter().flat_map(|it| it.inputs));
+    // Prisma generates its client while it is installed.
+    inputs.extend(workspace.join("prisma").exists().then_some(&"prisma"));
     format!("setup = {command:?}\nsetup_inputs = {inputs:?}")
+}
+
+/// Whether an install script reads nothing beyond the usual inputs.
+fn is_harmless(script: &str) -> bool {
+    ["husky", "husky install", "patch-package"].contains(&script.trim())
+}
+
+/// One of the scripts in the project's `package.json`.
+pub fn npm_script(workspace: &Path, name: &str) -> Option<String> {
+    let text = std::fs::read_to_string(workspace.join("package.json")).ok()?;
+    let package: serde_json::Value =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    package["scripts"][name].as_str().map(String::from)
 }

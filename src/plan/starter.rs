@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use super::installers::{npm_script, setup_lines};
+
 const TEXT: &str = include_str!("starter.toml");
 
 /// A commented `iop.toml`, with a verify command that fits the project if one can be told.
@@ -14,7 +16,7 @@ pub fn starter(workspace: &Path) -> String {
             .into(),
     };
     TEXT.replace("# VERIFY", &line)
-        .replace("# SETUP", &super::installers::setup_lines(workspace))
+        .replace("# SETUP", &setup_lines(workspace))
         .replace("# REGENERATE", &super::lockfiles::regenerate_table(workspace))
 }
 
@@ -37,12 +39,24 @@ fn verify_command(workspace: &Path) -> Option<String> {
     };
     let command = match () {
         () if has("go.mod") => "go test ./...",
-        () if has_test_script(&read("package.json")) => match () {
-            () if has("pnpm-lock.yaml") => "pnpm test",
-            () if has("yarn.lock") => "yarn test",
-            () if any(&["bun.lock", "bun.lockb"]) => "bun run test",
-            () => "npm test",
-        },
+        () if let Some(script) = test_script(workspace) => {
+            let (command, separator) = match () {
+                () if has("pnpm-lock.yaml") => ("pnpm test", ""),
+                () if has("yarn.lock") => ("yarn test", ""),
+                () if any(&["bun.lock", "bun.lockb"]) => ("bun run test", ""),
+                () => ("npm test", " --"),
+            };
+            // Jest's own choice is in `TMPDIR`, which is new in each candidate.
+            let is_plain_jest = script.split(' ').next() == Some("jest")
+                && !script.contains(['&', '|', ';'])
+                && !script.contains("cache");
+            if is_plain_jest && has("node_modules") {
+                return Some(format!(
+                    "{command}{separator} --cacheDirectory=node_modules/.cache/jest"
+                ));
+            }
+            command
+        }
         () if any(&["deno.json", "deno.jsonc"]) => "deno test",
         () if has("uv.lock") => "uv run pytest",
         () if has("poetry.lock") => "poetry run pytest",
@@ -78,8 +92,6 @@ const MAKEFILES: &[&str] = &["GNUmakefile", "makefile", "Makefile"];
 const PYTEST: &[&str] = &["pytest.ini", "conftest.py"];
 
 /// The script that `npm init` writes only fails, and would block every task.
-fn has_test_script(package: &str) -> bool {
-    let package: serde_json::Value =
-        serde_json::from_str(package.trim_start_matches('\u{feff}')).unwrap_or_default();
-    package["scripts"]["test"].as_str().is_some_and(|script| !script.contains("no test specified"))
+fn test_script(workspace: &Path) -> Option<String> {
+    npm_script(workspace, "test").filter(|script| !script.contains("no test specified"))
 }

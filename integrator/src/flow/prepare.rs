@@ -1,6 +1,6 @@
 //! Running `setup` and `prepare` once for all the tasks of a dispatch.
 
-use iop_overlay::{Hash, Operation, Result, Snapshot, View, stat};
+use iop_overlay::{Hash, Operation, Result, Snapshot, State, View, stat};
 
 use crate::cache::{self, PREPARED, Preparation, SealedFiles, TaskStart, WarmStart};
 use crate::ledger::Survive;
@@ -12,6 +12,7 @@ use crate::{teardown, views};
 
 /// The name of the view that is prepared in. One command at a time does so.
 const PREPARING: &str = ".prepare";
+const LOCK: &str = "prepare.lock";
 
 /// How preparing ended, if not well.
 enum Unprepared {
@@ -25,7 +26,7 @@ pub fn before_view(res: &Resources, task: &Task) -> Result<bool> {
     let Some(pin) = task.dispatched.filter(|_| task.backing.is_none()) else { return Ok(true) };
     let Some(key) = Preparation::key(res, task)? else { return Ok(true) };
     let (asked, snapshot) = (stat::now(), res.storage.snapshot(pin.snapshot)?);
-    let _turn = Lock::wait(&res.storage.state.dir.join("prepare.lock"))?;
+    let _turn = Lock::wait(&res.storage.state.dir.join(LOCK))?;
     let ended = match Preparation::find(&res.ledger, key)? {
         Some(found) if found.start(res, &snapshot).is_some() => Ok(()),
         // A failure holds for the tasks that waited for it. A retry runs it again.
@@ -36,6 +37,17 @@ pub fn before_view(res: &Resources, task: &Task) -> Result<bool> {
         _ => prepare(res, task, key)?,
     };
     conclude(res, task, ended)
+}
+
+/// Removes the view that a command left when it was killed while it prepared.
+pub fn sweep(state: &State) -> Result<()> {
+    if View::open(state, PREPARING)?.is_some()
+        && let Some(_turn) = Lock::take(&state.dir.join(LOCK))?
+    {
+        // Its command may still be ending. The next sweep gets it then.
+        let _ = View::open(state, PREPARING)?.as_ref().map(views::remove);
+    }
+    Ok(())
 }
 
 /// Runs `prepare` in a task's own view, if that does not stand on its result.

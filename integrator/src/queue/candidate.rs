@@ -41,13 +41,13 @@ impl CandidateBase {
     }
 }
 
-/// Removes the candidates that a killed integrator left. The caller holds the queue lock.
+/// Removes the throwaway views that a killed command left. The caller holds the queue lock.
 pub fn sweep_candidates(state: &State) -> Result<()> {
     for view in View::all(state)?.iter().filter(|it| it.name.starts_with(CANDIDATE)) {
         // Its check may still be ending. The next sweep gets it then.
         let _ = views::remove(view);
     }
-    Ok(())
+    crate::flow::prepare::sweep(state)
 }
 
 /// The lowest name that is free. So one candidate after another has one path, also where no

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use bstr::{BString, ByteSlice};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
 use super::frozen::Frozen;
 use super::inspection::{Inspection, REFS, real_commits};
@@ -32,26 +31,6 @@ impl Frozen {
 }
 
 impl View {
-    /// After a graft from a view of `earlier`, gives a new mtime to each source file that its caches
-    /// may have seen otherwise.
-    pub fn outdate_caches(
-        &self,
-        snapshot: &Snapshot,
-        earlier: &Snapshot,
-        frozen: &Frozen,
-    ) -> Result<()> {
-        let mut stale = frozen.restored.clone();
-        for operation in earlier.diff(snapshot).iter().chain(&frozen.operations) {
-            stale.push(earlier.scope().tree_path(&operation.at)?);
-        }
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let times = Timestamps { last_access: now, last_modification: now };
-        for real in stale.iter().filter_map(|tree_path| self.reach(tree_path)) {
-            let _ = rustix::fs::utimensat(CWD, &real, &times, AtFlags::SYMLINK_NOFOLLOW);
-        }
-        Ok(())
-    }
-
     /// Fetches the stashes, branches, tags and commits that the task made in its view `from`.
     /// Returns the name that its HEAD has here, if that had commits of its own.
     pub fn carry_commits(

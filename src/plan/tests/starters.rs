@@ -8,6 +8,10 @@ fn the_starter_loads_with_a_verify_command_that_fits() {
         (&[("Cargo.toml", "[package]"), package], Some("cargo test")),
         (&[("Cargo.toml", "[workspace]")], Some("cargo test --workspace")),
         (&[package], Some("npm test")),
+        (
+            &[("package.json", r#"{"scripts": {"test": "jest"}}"#), ("node_modules", "")],
+            Some("npm test -- --cacheDirectory=node_modules/.cache/jest"),
+        ),
         (&[package, ("pnpm-lock.yaml", "")], Some("pnpm test")),
         (&[untested, ("pyproject.toml", ""), ("uv.lock", "")], Some("uv run pytest")),
         (&[("go.mod", "")], Some("go test ./...")),
@@ -40,6 +44,16 @@ fn the_starter_installs_with_the_projects_package_managers() {
         assert!(spec.setup.is_some_and(|it| it.contains(command)), "{command}");
         let inputs = iop_integrator::paths::Paths::new(&spec.setup_inputs).unwrap();
         assert!(inputs.allows(names[0].as_bytes()) && !inputs.allows(b"src/main.c"), "{command}");
+    }
+}
+
+#[test]
+fn an_install_that_builds_from_source_is_never_skipped() {
+    for (script, has_inputs) in [("tsc -b", false), ("husky", true)] {
+        let package = format!(r#"{{"scripts": {{"prepare": "{script}"}}}}"#);
+        let dir = workspace(&[("package.json", &package), ("package-lock.json", "")]);
+        let spec = toml(&starter(dir.path())).unwrap().settings.defaults;
+        assert_eq!((spec.setup.is_some(), spec.can_skip_setup()), (true, has_inputs));
     }
 }
 

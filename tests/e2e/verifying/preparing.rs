@@ -1,7 +1,9 @@
 //! What a task's view starts with: the result of `prepare`, and the verify cache.
 
+use std::process::Stdio;
+
 use super::with_tasks;
-use crate::project::Project;
+use crate::project::{BINARY, Project, eventually};
 
 fn project(settings: &str) -> Project {
     Project::new(&[("iop.toml", settings), (".gitignore", "out/\nvendor/\n"), ("deps", "one\n")])
@@ -66,4 +68,22 @@ fn a_dependent_starts_on_the_verify_cache_and_shares_its_setup() {
     assert_eq!(project.read("c"), "out/a vendor/one vendor/two\n");
     // Once for the first two views, and once for the candidate that changes the inputs.
     assert_eq!(project.sh("wc -l < $ROOT/installs"), "2\n");
+}
+
+#[test]
+fn a_prepare_that_was_killed_leaves_no_view_and_runs_again() {
+    let wait = "touch $ROOT/started; until test -e $ROOT/go; do sleep 0.02; done";
+    let project = project(&format!("prepare = 'mkdir out; {wait}'"));
+    let run = ["run", "-t", "ls -d out > a"];
+    let mut killed = project.command(BINARY);
+    let mut killed = killed.args(run).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("prepare starts", || project.root.join("started").exists());
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    project.sh("touch $ROOT/go");
+    eventually("gc removes its view", || {
+        project.iop(&["gc"]).code == 0 && project.mounts().is_empty()
+    });
+    project.iop(&run).exits(0);
+    assert_eq!(project.read("a"), "out\n");
 }

@@ -143,9 +143,8 @@ fn jest() {
         ("a.test.js", test),
         ("b.test.js", test),
     ];
-    let build = &(from_npm("jest") + " --runInBand");
-    BuildTool { files, build, source: "X.test.js", addition: "var more", shares_cache: true }
-        .check();
+    let build = &(from_npm("jest") + " --runInBand --cacheDirectory=out");
+    BuildTool { files, build, source: "X.test.js", addition: "var more", ..C }.check();
 }
 
 #[test]
