@@ -121,7 +121,7 @@ mod tests {
         };
         let setting = |number: usize| {
             let key = [b"a.", &word(b"aB. \"\\]=#")[..], b".name"].concat();
-            let value = (number % 7 != 0).then(|| word(b"a \t\n\"\\#;=\xe9").into());
+            let value = (!number.is_multiple_of(7)).then(|| word(b"a \t\n\"\\#;=\xe9").into());
             GitSetting { key: key.into(), value, source: SettingSource::User }
         };
         let written: Vec<_> = (0..500).map(setting).collect();

@@ -84,12 +84,20 @@ fn refuse_pushes(all: &[GitSetting], settings: &mut Vec<GitSetting>) {
 }
 
 /// A config file that refuses the pushes of a linked worktree. That reads the real repository's own
-/// config too, so a `pushurl` there cannot be dropped, only redirected.
+/// config too, so a `pushurl` there cannot be dropped.
 pub fn refusing_pushes(repository: &Repository) -> Result<Vec<u8>> {
-    let (all, mut settings) = (repository.settings()?, Vec::new());
-    refuse_pushes(all, &mut settings);
-    let given = all.iter().filter(|it| matches!(it.parts(), (b"remote", _, b"pushurl")));
-    let redirect = |url| GitSetting::new(format!("url.{NO_PUSH}.insteadof"), url);
-    settings.extend(given.filter_map(|it| it.value.as_ref()).map(redirect));
-    Ok(render(&settings))
+    let (all, mut refusals, mut settings) = (repository.settings()?, Vec::new(), Vec::new());
+    refuse_pushes(all, &mut refusals);
+    let of_remotes = |name: &'static [u8]| {
+        let named = all.iter().filter(move |it| it.parts().0 == b"remote" && it.parts().2 == name);
+        named.filter_map(|it| Some((&it.key, it.value.as_ref()?)))
+    };
+    for (key, url) in of_remotes(b"pushurl") {
+        // An empty value clears the list since git 2.46. A redirection would catch a fetch too.
+        settings.push(GitSetting::new(key, ""));
+        if !of_remotes(b"url").any(|(_, fetched)| fetched.starts_with(url)) {
+            settings.push(GitSetting::new(format!("url.{NO_PUSH}.insteadof"), url));
+        }
+    }
+    Ok(render(settings.iter().chain(&refusals)))
 }
