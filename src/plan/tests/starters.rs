@@ -51,7 +51,7 @@ fn the_starter_installs_with_the_projects_package_managers() {
 fn an_install_that_builds_from_source_is_never_skipped() {
     for (script, has_inputs) in [("tsc -b", false), ("husky", true)] {
         let package = format!(r#"{{"scripts": {{"prepare": "{script}"}}}}"#);
-        let dir = workspace(&[("package.json", &package), ("package-lock.json", "")]);
+        let dir = workspace(&[("package.json", package.as_str()), ("package-lock.json", "")]);
         let spec = toml(&starter(dir.path())).unwrap().settings.defaults;
         assert_eq!((spec.setup.is_some(), spec.can_skip_setup()), (true, has_inputs));
     }
