@@ -28,6 +28,8 @@ pub struct Overview {
     pub situation: Situation,
     /// Whether this process has work under way, which ends with it.
     pub is_working: bool,
+    /// Whether another process is running the tasks.
+    pub is_beside_run: bool,
     /// Why this process starts nothing, until [`Pilot::go_on`].
     pub halted: Option<Error>,
 }
@@ -126,7 +128,8 @@ impl Pilot {
             }
         }
         let is_working = was_working || driving.under_way;
-        Ok(Overview { situation, is_working, halted: driving.halted.clone() })
+        let is_beside_run = situation.scheduling && !driving.under_way;
+        Ok(Overview { situation, is_working, is_beside_run, halted: driving.halted.clone() })
     }
 
     /// Lets tasks start again after an error.

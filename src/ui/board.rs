@@ -66,7 +66,7 @@ impl Board {
             queue: one_line(&queue(situation)),
             paused: situation.paused,
             is_working: overview.is_working,
-            is_beside_run: situation.scheduling && !overview.is_working,
+            is_beside_run: overview.is_beside_run,
             halted: overview.halted.as_ref().map(|error| Message::error(error).text),
         }
     }

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use iop_integrator::Api;
 use iop_integrator::api::Goal;
 use iop_integrator::task::now;
-use iop_overlay::Result;
+use iop_overlay::{Error, Result};
 use ratatui::crossterm::event::Event;
 use ratatui::text::Line;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
@@ -197,7 +197,7 @@ impl Dashboard {
 
     fn visit(&self, name: &str, visit: Visit) -> Result<String> {
         let api = self.pilot.open(Intent::Change)?.api;
-        match visit {
+        let status = match visit {
             Visit::Agent => api.agents().attach(name)?,
             Visit::Shell => {
                 output::to_stderr(format!(
@@ -207,6 +207,10 @@ impl Dashboard {
                 api.tasks().exec(name, &[std::env::var_os("SHELL").unwrap_or("sh".into())])?
             }
         };
+        if visit == Visit::Agent && status != 0 {
+            return Err(Error::new(format!("the agent of {name} exited {status}"))
+                .hint("Ctrl-Z shows what it printed, and `fg` comes back"));
+        }
         Ok(format!("if you changed {name}, `m` submits it"))
     }
 }

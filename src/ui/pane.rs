@@ -103,7 +103,11 @@ impl Sheet {
             let before = self.lines.len();
             self.field("log", &tail(&api.reports().log(task), 0, 4096));
             let hidden = self.lines.len().saturating_sub(request.height.max(before + 2));
-            self.lines.drain(before..before + hidden);
+            // The first line keeps the label.
+            let first = self.lines.drain(before..before + hidden).next();
+            if let (Some(mut first), Some(line)) = (first, self.lines.get_mut(before)) {
+                line.spans[0] = first.spans.swap_remove(0);
+            }
         }
         Ok(())
     }

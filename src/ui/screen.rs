@@ -242,7 +242,7 @@ impl Screen {
     }
 
     fn order(&mut self, verb: Verb, row: &TaskRow, order: TaskOrder) -> Option<Effect> {
-        self.say(Message::note(format!("{} {}…", verb.key_and_word().1, row.name)));
+        self.say(Message::note(format!("{}: {}…", row.name, verb.key_and_word().1)));
         Some(Effect::Order(Order::Task(row.full_name.clone(), order)))
     }
 

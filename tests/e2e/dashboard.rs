@@ -45,7 +45,7 @@ impl<'a> Tmux<'a> {
 
     fn choose(&self, id: &str) {
         self.press(&["/", id, "Enter"]);
-        self.sees(&format!("{id} [1 summary]"));
+        self.sees(&format!("/{id} (Esc clears)"));
     }
 
     fn pid(&self) -> Pid {
@@ -148,6 +148,7 @@ fn a_try_is_picked_and_a_task_is_stopped() {
     let project = Project::new(&[("iop.toml", plan)]);
     project.iop(&["run"]).exits(1);
     let ui = Tmux::open(&project, "iop-agent ui");
+    ui.sees("pair+2");
     ui.choose("pair+2");
     ui.press(&["p", "y", "Escape"]);
     ui.sees("pair landed");
