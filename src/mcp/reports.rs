@@ -1,6 +1,7 @@
 //! What the tools answer. Every text and list is bounded, since it all goes into a model's context.
 
 use iop_integrator::api::{Selection, Situation};
+use iop_integrator::task::Role;
 use iop_integrator::{Api, Task};
 use iop_overlay::{Error, Fault, Result};
 use serde_json::{Value, json};
@@ -73,13 +74,18 @@ pub fn list(api: &Api, situation: &Situation, offset: usize) -> Value {
         (!situation.needs_user(it), it.is_finished(), it.ordinal.unwrap_or(u64::MAX))
     });
     let page = tasks.iter().skip(offset).take(PAGE_TASKS);
-    let next = situation.next().map(|it| it.1).filter(|it| !it.is_wait());
+    // Where a person would run iop-agent, the caller has a tool.
+    let next = situation.next().map(|(_, it)| match it.role {
+        Role::Integrator if it.command.ends_with(" integrate") => "call `land`".into(),
+        Role::Integrator => "call `wait`".into(),
+        _ => line(format!("{} ({})", it.command, it.reason)),
+    });
     without_nulls(json!({
         "summary": rows::tally(tasks.iter().map(|it| situation.stage(it)), false),
         "paused": situation.paused.then_some(true),
         "tasks": page.map(|it| row(api, situation, it)).collect::<Vec<_>>(),
         "next_offset": offset.checked_add(PAGE_TASKS).filter(|next| *next < tasks.len()),
-        "next": next.map(|it| line(format!("{} ({})", it.command, it.reason))),
+        "next": next,
     }))
 }
 

@@ -13,6 +13,8 @@ mod tests;
 mod text;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -20,6 +22,7 @@ use iop_integrator::Api;
 use iop_integrator::api::Goal;
 use iop_integrator::task::now;
 use iop_overlay::{Error, Result};
+use parking_lot::Mutex;
 use ratatui::crossterm::event::Event;
 use ratatui::text::Line;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
@@ -52,7 +55,8 @@ enum UiEvent {
     /// The terminal has gone.
     HungUp,
     Signal(i32),
-    Board(Board),
+    /// Holds only the newest, so that none pile up while a shell has the terminal.
+    Board(Arc<Mutex<Option<Board>>>),
     Pane(PaneRequest, Vec<Line<'static>>),
     Said(Message),
 }
@@ -63,10 +67,18 @@ impl UiCommand {
         let (sender, events) = channel();
         let (said, shown, signalled) = (sender.clone(), sender.clone(), sender.clone());
         let say = move |message| _ = said.send(UiEvent::Said(message));
-        let show = move |api: &Api, overview: Result<Overview>| {
-            let board = overview.map(|overview| UiEvent::Board(Board::new(api, &overview)));
-            let _ = shown.send(board.unwrap_or_else(|error| UiEvent::Said(Message::error(&error))));
+        let (latest, is_visiting) = (Arc::new(Mutex::new(None)), Arc::<AtomicBool>::default());
+        let show = move |api: &Api, overview: Result<Overview>| match overview {
+            Ok(overview) => {
+                let board = Board::new(api, &overview);
+                if latest.lock().replace(board).is_none() {
+                    let _ = shown.send(UiEvent::Board(latest.clone()));
+                }
+            }
+            Err(error) => _ = shown.send(UiEvent::Said(Message::error(&error))),
         };
+        // Ctrl-Z in a program that has the terminal must stop this one too, or no shell takes over.
+        signal_hook::flag::register_conditional_default(SIGTSTP, is_visiting.clone())?;
         let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
         std::thread::spawn(move || {
             signals.forever().try_for_each(|signal| signalled.send(UiEvent::Signal(signal)))
@@ -75,8 +87,15 @@ impl UiCommand {
         let pilot = Pilot::start(global, (!self.no_run).then_some(Goal::Land), say, show)?;
         let panes = load_panes(pilot.clone(), sender.clone());
         let (screen, may_read) = (Screen::new(self.agent), read_input(sender.clone()));
-        let mut dashboard =
-            Dashboard { pilot: pilot.clone(), terminal, screen, sender, panes, may_read };
+        let mut dashboard = Dashboard {
+            pilot: pilot.clone(),
+            terminal,
+            screen,
+            sender,
+            panes,
+            may_read,
+            is_visiting,
+        };
         let ended = dashboard.run(&events);
         drop(dashboard);
 
@@ -126,6 +145,7 @@ struct Dashboard {
     sender: Sender<UiEvent>,
     panes: Sender<PaneRequest>,
     may_read: Sender<()>,
+    is_visiting: Arc<AtomicBool>,
 }
 
 impl Dashboard {
@@ -152,7 +172,9 @@ impl Dashboard {
     /// Returns whether to go on.
     fn take(&mut self, event: UiEvent, events: &Receiver<UiEvent>) -> Result<bool> {
         match event {
-            UiEvent::Board(board) => self.screen.show(board),
+            UiEvent::Board(latest) => {
+                latest.lock().take().into_iter().for_each(|it| self.screen.show(it))
+            }
             UiEvent::Pane(request, lines) => self.screen.fill_pane(&request, lines),
             UiEvent::Said(message) => self.screen.say(message),
             UiEvent::Signal(SIGTSTP) => self.terminal.suspend()?,
@@ -183,7 +205,9 @@ impl Dashboard {
             }
             Effect::Visit(name, visit) => {
                 self.terminal.leave();
+                self.is_visiting.store(true, Relaxed);
                 self.screen.say(Message::of(self.visit(&name, visit)));
+                self.is_visiting.store(false, Relaxed);
                 // The keys that sent these were meant for the program that had the terminal.
                 let is_ours = |it: &_| !matches!(it, UiEvent::Signal(SIGINT | SIGQUIT | SIGTSTP));
                 let missed: Vec<_> = events.try_iter().filter(is_ours).collect();

@@ -110,3 +110,21 @@ impl Drop for FullScreen {
         self.leave();
     }
 }
+
+/// It runs itself again on a terminal, where another thread panics.
+#[test]
+fn a_panic_leaves_the_screen_before_it_speaks() {
+    if std::env::var_os("PANIC_HERE").is_some() {
+        let mut screen = FullScreen::prepare().unwrap();
+        screen.enter().unwrap();
+        let _ = std::thread::spawn(|| panic!("the cause")).join();
+    }
+    let again = r#"ulimit -c 0; stty -g; "$PANIC_HERE" --nocapture a_panic_leaves; stty -g"#;
+    let mut script = Command::new("script");
+    script.args(["-qc", again, "/dev/null"]).env("SHELL", "/bin/sh");
+    let shown = script.env("PANIC_HERE", std::env::current_exe().unwrap()).output().unwrap().stdout;
+    let shown = String::from_utf8_lossy(&shown);
+    let (during, after) = shown.split_once(LEAVE).expect(&shown);
+    assert!(during.contains(ENTER) && after.contains("the cause"), "{shown}");
+    assert_eq!(shown.lines().next(), shown.lines().last());
+}

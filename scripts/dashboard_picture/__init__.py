@@ -1,0 +1,1 @@
+"""The picture of the dashboard in the README."""
