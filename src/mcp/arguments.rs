@@ -86,7 +86,7 @@ pub struct TellArguments {
 pub struct ReviewArguments {
     /// The task's id.
     pub task: String,
-    pub verdict: ReviewVerdict,
+    pub verdict: ReviewDecision,
     /// Needed to reject: what must change.
     pub reason: Option<String>,
     /// Needed to approve: the `change_set` that `diff` gave, so that only what you read is approved.
@@ -96,7 +96,7 @@ pub struct ReviewArguments {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub enum ReviewVerdict {
+pub enum ReviewDecision {
     Approve,
     Reject,
 }

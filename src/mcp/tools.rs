@@ -11,7 +11,7 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 
 use super::arguments::{
-    ControlAction, ControlArguments, DiffArguments, LogArguments, ReviewArguments, ReviewVerdict,
+    ControlAction, ControlArguments, DiffArguments, LogArguments, ReviewArguments, ReviewDecision,
     StartArguments, StatusArguments, TaskArguments, TellArguments, WaitArguments,
 };
 use super::reports::{self, Answer};
@@ -148,14 +148,14 @@ impl McpServer {
         let given = |text: Option<String>| text.filter(|it| !it.trim().is_empty());
         let by = format!("{} through MCP", user_name());
         let order = match (it.verdict, given(it.reason), given(it.change_set)) {
-            (ReviewVerdict::Approve, reason, seen @ Some(_)) => {
+            (ReviewDecision::Approve, reason, seen @ Some(_)) => {
                 TaskOrder::Approve { by, reason, seen }
             }
-            (ReviewVerdict::Reject, Some(reason), _) => TaskOrder::Reject { by, reason },
-            (ReviewVerdict::Approve, ..) => {
+            (ReviewDecision::Reject, Some(reason), _) => TaskOrder::Reject { by, reason },
+            (ReviewDecision::Approve, ..) => {
                 return self.refuse("an approval needs a `change_set`", "`diff` gives it");
             }
-            (ReviewVerdict::Reject, ..) => {
+            (ReviewDecision::Reject, ..) => {
                 return self.refuse("a rejection needs a `reason`", "say what must change");
             }
         };

@@ -122,8 +122,8 @@ fn start(session: &Session, works: Vec<NewWork>) -> Result<String> {
     for work in works {
         let spec = spec_for(session, &work)?;
         let is_free = |id: &String| {
-            !(given.contains(id) || specs.iter().any(|it| it.id == *id))
-                && !session.api.reports().knows(id)
+            let is_new = given.contains(id) || specs.iter().any(|it| it.id == *id);
+            !is_new && !session.api.reports().knows(id)
         };
         let stem = id_from(spec.work().unwrap_or_default());
         let numbered = (2..).map(|number| format!("{stem}-{number}"));

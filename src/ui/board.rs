@@ -39,7 +39,7 @@ pub struct TaskRow {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Board {
+pub struct TaskBoard {
     pub workspace: String,
     pub rows: Vec<TaskRow>,
     /// What the queue is doing, or what holds it.
@@ -51,7 +51,7 @@ pub struct Board {
     pub halted: Option<String>,
 }
 
-impl Board {
+impl TaskBoard {
     pub fn new(api: &Api, overview: &Overview) -> Self {
         let situation = &overview.situation;
         let mut tasks = situation.listed();

@@ -7,7 +7,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Clear, Paragraph};
 
-use super::board::{Board, TaskRow, Urgency};
+use super::board::{TaskBoard, TaskRow, Urgency};
 use super::keys::{OTHER_KEYS, VERBS};
 use super::pane::Pane;
 use super::screen::Screen;
@@ -46,7 +46,7 @@ pub fn screen(frame: &mut Frame, screen: &mut Screen, now: u64) {
     }
 }
 
-fn heading(board: &Board) -> Vec<Line<'static>> {
+fn heading(board: &TaskBoard) -> Vec<Line<'static>> {
     let count = |urgency| board.rows.iter().filter(|it| it.urgency == urgency).count();
     let landed = board.rows.iter().filter(|it| it.stage == Stage::Landed).count();
     let in_need = count(Urgency::NeedsUser);

@@ -31,7 +31,7 @@ use signal_hook::iterator::Signals;
 use crate::output;
 use crate::pilot::{Message, Overview, Pilot};
 use crate::session::{DONE, Exit, Global, Intent};
-use board::Board;
+use board::TaskBoard;
 use pane::PaneRequest;
 use screen::{Effect, Screen, Visit};
 use terminal::FullScreen;
@@ -56,7 +56,7 @@ enum UiEvent {
     HungUp,
     Signal(i32),
     /// Holds only the newest, so that none pile up while a shell has the terminal.
-    Board(Arc<Mutex<Option<Board>>>),
+    TaskBoard(Arc<Mutex<Option<TaskBoard>>>),
     Pane(PaneRequest, Vec<Line<'static>>),
     Said(Message),
 }
@@ -70,9 +70,9 @@ impl UiCommand {
         let (latest, is_visiting) = (Arc::new(Mutex::new(None)), Arc::<AtomicBool>::default());
         let show = move |api: &Api, overview: Result<Overview>| match overview {
             Ok(overview) => {
-                let board = Board::new(api, &overview);
+                let board = TaskBoard::new(api, &overview);
                 if latest.lock().replace(board).is_none() {
-                    let _ = shown.send(UiEvent::Board(latest.clone()));
+                    let _ = shown.send(UiEvent::TaskBoard(latest.clone()));
                 }
             }
             Err(error) => _ = shown.send(UiEvent::Said(Message::error(&error))),
@@ -172,7 +172,7 @@ impl Dashboard {
     /// Returns whether to go on.
     fn take(&mut self, event: UiEvent, events: &Receiver<UiEvent>) -> Result<bool> {
         match event {
-            UiEvent::Board(latest) => {
+            UiEvent::TaskBoard(latest) => {
                 latest.lock().take().into_iter().for_each(|it| self.screen.show(it))
             }
             UiEvent::Pane(request, lines) => self.screen.fill_pane(&request, lines),

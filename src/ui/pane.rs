@@ -38,7 +38,7 @@ impl Pane {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct PaneRequest {
-    pub row: TaskRow,
+    pub row: Box<TaskRow>,
     pub pane: Pane,
     pub width: usize,
     pub height: usize,

@@ -3,7 +3,7 @@
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::text::Line;
 
-use super::board::{Board, TaskRow, Urgency};
+use super::board::{TaskBoard, TaskRow, Urgency};
 use super::dialog::{Answered, Dialog, Question};
 use super::keys::Verb;
 use super::pane::{Pane, PaneRequest};
@@ -30,7 +30,7 @@ pub enum Effect {
 #[derive(Default)]
 pub struct Screen {
     /// `None` until the first has been read.
-    pub board: Option<Board>,
+    pub board: Option<TaskBoard>,
     /// The chosen task's full name. It stays chosen as the rows move, so no key hits another.
     chosen: Option<String>,
     pub filter: String,
@@ -85,7 +85,7 @@ impl Screen {
         self.pane_lines.clear();
     }
 
-    pub fn show(&mut self, board: Board) {
+    pub fn show(&mut self, board: TaskBoard) {
         (self.board, self.is_stale) = (Some(board), true);
         if self.chosen().is_none() {
             self.choose(0);
@@ -102,7 +102,7 @@ impl Screen {
     /// What the pane should show, if it may not show that yet.
     pub fn pane_to_load(&mut self) -> Option<PaneRequest> {
         let ((_, row), (width, height)) = (self.chosen()?, self.pane_size);
-        let request = PaneRequest { row: row.clone(), pane: self.pane, width, height };
+        let request = PaneRequest { row: row.clone().into(), pane: self.pane, width, height };
         let facts = |it: &PaneRequest| (it.row.stage, it.row.change_set, it.width);
         let is_due = match &self.requested {
             None => true,

@@ -6,7 +6,7 @@ use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::{Event, KeyCode};
 use ratatui::style::Style;
 
-use super::board::{Board, TaskRow, Urgency};
+use super::board::{TaskBoard, TaskRow, Urgency};
 use super::keys::{VERBS, Verb};
 use super::screen::{Effect, Screen};
 use super::{draw, text};
@@ -31,7 +31,7 @@ fn row(name: &str, urgency: Urgency, stage: Stage, age: u64, detail: &str) -> Ta
     }
 }
 
-fn day() -> Board {
+fn day() -> TaskBoard {
     use {Stage::*, Urgency::*};
     let review = row("search", NeedsUser, Reviewing, 300, "3 files +120 -8");
     let long = "editing src/商品/一覧.tsx, and then a good deal more than fits";
@@ -52,10 +52,10 @@ fn day() -> Board {
         row("api", Finished, Landed, 600, "4 files +12"),
     ];
     let queue = "1 task ready, held by search, which is reviewing".into();
-    Board { workspace: "shop".into(), rows, queue, is_working: true, ..Board::default() }
+    TaskBoard { workspace: "shop".into(), rows, queue, is_working: true, ..TaskBoard::default() }
 }
 
-fn showing(board: Board) -> Screen {
+fn showing(board: TaskBoard) -> Screen {
     let mut screen = Screen::default();
     screen.show(board);
     screen
@@ -84,12 +84,12 @@ fn drawn(screen: &mut Screen, width: u16, height: u16) -> String {
 fn screens_at_80_by_24() {
     let rows = (1..=1000)
         .map(|it| row(&format!("T{it:04}"), Urgency::Waits, Stage::Running, 5, "not started"));
-    let many = Board { rows: rows.collect(), ..day() };
+    let many = TaskBoard { rows: rows.collect(), ..day() };
     let halted = Some("claude could not log in: the key has expired; run `claude /login`".into());
     for (name, board, keys) in [
         (
             "empty",
-            Board { workspace: "shop".into(), queue: "empty".into(), ..Board::default() },
+            TaskBoard { workspace: "shop".into(), queue: "empty".into(), ..TaskBoard::default() },
             "",
         ),
         ("day", day(), ""),
@@ -99,7 +99,7 @@ fn screens_at_80_by_24() {
         ("long_prompt", day(), &format!("n{}end", "word ".repeat(30))),
         ("filter", day(), "/CACHE\n"),
         ("thousand", many, "Gkk"),
-        ("halted", Board { halted, ..day() }, ""),
+        ("halted", TaskBoard { halted, ..day() }, ""),
     ] {
         let mut screen = showing(board);
         press(&mut screen, keys);
@@ -118,7 +118,7 @@ fn a_key_reaches_the_chosen_task_however_the_rows_move() {
         [Effect::Order(Order::Task("1/cache".into(), TaskOrder::Retry))]
     );
     press(&mut screen, "d");
-    screen.show(Board { rows: day().rows[..1].to_vec(), ..day() });
+    screen.show(TaskBoard { rows: day().rows[..1].to_vec(), ..day() });
     assert_eq!(
         press(&mut screen, "y"),
         [Effect::Order(Order::Task("1/cache".into(), TaskOrder::Discard))]

@@ -175,6 +175,19 @@ fn long_work_blocks_no_call_and_resumes_in_the_next_server() {
 }
 
 #[test]
+fn a_slow_landing_goes_on_after_its_call_and_a_later_one_has_its_result() {
+    let project = Project::new(&[("iop.toml", &format!("verify = '{HELD}'"))]);
+    let mut client = McpClient::new(&project);
+    client.call("start_tasks", json!({"tasks": [{"command": "echo 1 >a"}]}));
+    assert_eq!(client.settle(), "1 queued");
+    assert!(client.call("land", json!({}))["result"].to_string().contains("under way"));
+    project.sh("touch $ROOT/go");
+    let facts = client.call("wait", json!({"seconds": 120}));
+    assert!(facts["messages"].to_string().contains("1 landed"), "{facts}");
+    assert_eq!(project.read("a"), "1\n");
+}
+
+#[test]
 fn results_are_bounded_and_their_pages_add_up() {
     let project = Project::new(&[]);
     let mut client = McpClient::new(&project);

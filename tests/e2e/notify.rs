@@ -57,6 +57,14 @@ fn a_command_that_fails_is_named_and_stops_nothing() {
 }
 
 #[test]
+fn a_command_that_hangs_is_ended_and_the_last_event_still_comes() {
+    let notify = "notify = 'grep -q run-ended && touch $ROOT/ended || sleep 600'";
+    let project = Project::new(&[("iop.toml", notify)]);
+    project.iop(&["run", "-t", "exit 1", "-t", "exit 2"]).exits(1).says("`notify` was ended after");
+    assert!(project.root.join("ended").exists());
+}
+
+#[test]
 fn a_task_can_neither_set_the_command_nor_write_into_it() {
     let plan = format!(
         "{RECORD}\n[[task]]\nid = 'edit'\nrun = \"sed -i '1s/.*/notify = \\\"touch set\\\"/' iop.toml\"\n\
