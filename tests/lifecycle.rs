@@ -31,11 +31,16 @@ impl PlanReader for SeededPlan {
     fn read(&self, _: Option<&Path>, _: Option<Replacement>) -> Result<PlannedTasks> {
         let mut rng = fastrand::Rng::with_seed(self.0);
         let checks = [Check::verify("test ! -e bad")].into();
-        let defaults = Spec { isolation: Isolation::Clone, guard: Guard::Off, checks, ..Spec::default() };
+        let defaults =
+            Spec { isolation: Isolation::Clone, guard: Guard::Off, checks, ..Spec::default() };
         let task = |number: usize| {
             let more = ["true", "true", "true", "echo $IOP_TASK > shared", "touch bad", "false"];
             let run = format!("echo once >> t{number}; {}", rng.choice(more).unwrap());
-            let mut spec = Spec { id: format!("t{number}"), run: Some(run.as_str().into()), ..defaults.clone() };
+            let mut spec = Spec {
+                id: format!("t{number}"),
+                run: Some(run.as_str().into()),
+                ..defaults.clone()
+            };
             let earlier = (number > 0).then(|| format!("t{}", rng.usize(..number)));
             match rng.u8(..10) {
                 0 => spec.run = None,
@@ -43,7 +48,10 @@ impl PlanReader for SeededPlan {
                 2 => spec.resolve = Some("rm -f bad; echo $IOP_TASK > shared".into()),
                 3 | 4 => spec.after.extend(earlier),
                 5 | 6 => spec.on = earlier,
-                7 => (spec.tries, spec.pick) = (2, if rng.bool() { Pick::First } else { Pick::Manual }),
+                7 => {
+                    (spec.tries, spec.pick) =
+                        (2, if rng.bool() { Pick::First } else { Pick::Manual })
+                }
                 _ => {}
             }
             spec
@@ -67,11 +75,20 @@ impl ModelWorld {
         let left = AtomicU32::new(events);
         let observer = Observer::new(move |update| {
             if matches!(update, Update::Changed(_)) && left.fetch_sub(1, Relaxed) == 1 {
-                let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+                let _ = rustix::process::kill_process(
+                    rustix::process::getpid(),
+                    rustix::process::Signal::KILL,
+                );
             }
         });
         let (plans, program) = (Box::new(self.plan), env!("CARGO_BIN_EXE_iop-agent").into());
-        let options = OpenOptions { mode: OpenMode::Create, observer, plans, preferences: Preferences::default(), program };
+        let options = OpenOptions {
+            mode: OpenMode::Create,
+            observer,
+            plans,
+            preferences: Preferences::default(),
+            program,
+        };
         Api::open(&self.root(), State { dir: self.dir.join("state") }, options).unwrap()
     }
 
@@ -120,24 +137,48 @@ impl ModelWorld {
     fn call_and_crash(&self, words: &str, events: u32) {
         let mut child = Command::new(std::env::current_exe().unwrap());
         child.args(["--ignored", "--exact", "one_call"]);
-        let output = child.env(CALL, format!("{}\n{}\n{events}\n{words}", self.dir.display(), self.plan.0)).output();
+        let output = child
+            .env(CALL, format!("{}\n{}\n{events}\n{words}", self.dir.display(), self.plan.0))
+            .output();
         let output = output.unwrap();
-        assert!(output.status.code().is_none_or(|it| it == 0), "{}", String::from_utf8_lossy(&output.stdout));
+        assert!(
+            output.status.code().is_none_or(|it| it == 0),
+            "{}",
+            String::from_utf8_lossy(&output.stdout)
+        );
     }
 
     fn check_promises(&self) {
         let api = self.open(0);
-        let (situation, mut ordinals) = (api.reports().situation(Selection::All).unwrap(), BTreeSet::new());
+        let (situation, mut ordinals) =
+            (api.reports().situation(Selection::All).unwrap(), BTreeSet::new());
         assert!(!self.root().join("bad").exists(), "what failed verify has landed");
         for task in situation.tasks() {
             let timeline = api.reports().details(task).unwrap().timeline;
-            assert_eq!(&Task::replay(&timeline).unwrap(), task, "its state follows from its events");
+            assert_eq!(
+                &Task::replay(&timeline).unwrap(),
+                task,
+                "its state follows from its events"
+            );
             assert!(!task.is_in_line() || ordinals.insert(task.ordinal), "two tasks share a place");
-            assert!(!task.is_queued() || task.is_in_line() && task.is_approved(task.revision().unwrap().change_set));
-            let (file, stage) = (fs::read_to_string(self.root().join(task.id())).ok(), situation.stage(task));
-            let count = |is: fn(&TaskEvent) -> bool| timeline.iter().filter(|it| is(&it.event)).count();
+            assert!(
+                !task.is_queued()
+                    || task.is_in_line() && task.is_approved(task.revision().unwrap().change_set)
+            );
+            let (file, stage) =
+                (fs::read_to_string(self.root().join(task.id())).ok(), situation.stage(task));
+            let count =
+                |is: fn(&TaskEvent) -> bool| timeline.iter().filter(|it| is(&it.event)).count();
             let landings = count(|it| matches!(it, TaskEvent::Landed { .. }));
             let undone = count(|it| matches!(it, TaskEvent::Undone { .. }));
+            let mut later = timeline
+                .iter()
+                .map(|it| &it.event)
+                .skip_while(|it| !matches!(it, TaskEvent::Landed { .. }));
+            // A person may open a landed task again, to add to it.
+            if later.any(|it| matches!(it, TaskEvent::Synced { .. } | TaskEvent::Submitted)) {
+                continue;
+            }
             assert!(landings <= undone + 1, "{} has landed twice", task.id());
             assert_eq!(file.is_some(), landings > undone, "{} is {stage}", task.id());
             assert_eq!(stage == Stage::Landed, file.is_some(), "{} is {stage}", task.id());
@@ -150,7 +191,9 @@ impl ModelWorld {
         let mut landings = Vec::new();
         for task in tasks {
             let timeline = api.reports().details(task).unwrap().timeline;
-            if let Some(at) = timeline.iter().position(|it| matches!(it.event, TaskEvent::Landed { .. })) {
+            if let Some(at) =
+                timeline.iter().position(|it| matches!(it.event, TaskEvent::Landed { .. }))
+            {
                 let then = Task::replay(&timeline[..at]).unwrap();
                 assert!(then.is_queued());
                 landings.push((timeline[at].version, then.ordinal));
@@ -178,15 +221,25 @@ fn live(seed: u64) {
     let world = ModelWorld { dir: dir.path().canonicalize().unwrap(), plan: SeededPlan(seed) };
     let start = "touch plan; git init -q --template= repo; cd repo; echo > shared; git add .
         git -c user.name=t -c user.email=t@example.com -c commit.gpgSign=false commit -qm start";
-    assert!(Command::new("sh").args(["-ec", start]).current_dir(&world.dir).status().unwrap().success());
+    assert!(
+        Command::new("sh").args(["-ec", start]).current_dir(&world.dir).status().unwrap().success()
+    );
     let mut rng = fastrand::Rng::with_seed(!seed);
     for _ in 0..24 {
-        let task = ["submit", "approve", "reject", "sync", "stop", "discard"].map(|it| format!("task {it}"));
+        let task = ["submit", "approve", "reject", "sync", "stop", "discard"]
+            .map(|it| format!("task {it}"));
         let queue = ["defer", "retry", "undo"].map(|it| format!("integrate {it}"));
         let words = match rng.u8(..10) {
             ..3 => "run".into(),
-            3 => (*rng.choice(&["integrate", "integrate pause", "integrate resume", "gc"]).unwrap()).into(),
-            _ => format!("{} t{}", rng.choice([&task[..], &queue].concat()).unwrap(), rng.usize(..TASKS)),
+            3 => {
+                (*rng.choice(&["integrate", "integrate pause", "integrate resume", "gc"]).unwrap())
+                    .into()
+            }
+            _ => format!(
+                "{} t{}",
+                rng.choice([&task[..], &queue].concat()).unwrap(),
+                rng.usize(..TASKS)
+            ),
         };
         println!("seed {seed}: {words}");
         world.call_and_crash(&words, if rng.bool() { rng.u32(1..14) } else { 0 });

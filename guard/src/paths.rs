@@ -7,15 +7,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use iop_base::path::os_text;
 
-pub(crate) fn serialize<T: Paths, S: Serializer>(paths: &T, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn serialize<T: PathHolder, S: Serializer>(paths: &T, to: S) -> Result<S::Ok, S::Error> {
     paths.to_text().serialize(to)
 }
 
-pub(crate) fn deserialize<'de, T: Paths, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+pub(crate) fn deserialize<'de, T: PathHolder, D: Deserializer<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
     T::Text::deserialize(from).map(T::from_text)
 }
 
-pub(crate) trait Paths {
+pub(crate) trait PathHolder {
     /// The same container, of [`Exact`] paths.
     type Text: Serialize + DeserializeOwned;
     fn to_text(&self) -> Self::Text;
@@ -25,7 +27,7 @@ pub(crate) trait Paths {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Exact(#[serde(with = "os_text")] PathBuf);
 
-impl Paths for PathBuf {
+impl PathHolder for PathBuf {
     type Text = Exact;
     fn to_text(&self) -> Exact {
         Exact(self.clone())
@@ -35,7 +37,7 @@ impl Paths for PathBuf {
     }
 }
 
-impl<T: Paths> Paths for (T, T) {
+impl<T: PathHolder> PathHolder for (T, T) {
     type Text = (T::Text, T::Text);
     fn to_text(&self) -> Self::Text {
         (self.0.to_text(), self.1.to_text())
@@ -45,7 +47,7 @@ impl<T: Paths> Paths for (T, T) {
     }
 }
 
-impl<T: Paths> Paths for Vec<T> {
+impl<T: PathHolder> PathHolder for Vec<T> {
     type Text = Vec<T::Text>;
     fn to_text(&self) -> Self::Text {
         self.iter().map(T::to_text).collect()
@@ -55,7 +57,7 @@ impl<T: Paths> Paths for Vec<T> {
     }
 }
 
-impl<T: Paths> Paths for Option<T> {
+impl<T: PathHolder> PathHolder for Option<T> {
     type Text = Option<T::Text>;
     fn to_text(&self) -> Self::Text {
         self.as_ref().map(T::to_text)

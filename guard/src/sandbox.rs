@@ -85,6 +85,8 @@ pub struct Sandbox {
     pub interactive: bool,
     /// Unless it is interactive, the command yields the processor and the disk to others.
     pub background: bool,
+    /// The view is a FUSE mount. The command never starts in the bare directory below it.
+    pub is_mounted: bool,
 }
 
 impl Sandbox {

@@ -16,6 +16,8 @@ use iop_base::{Context, Error, Result};
 /// How much nicer a background command is. The kernel derives its I/O priority from that.
 const NICENESS: i32 = 10;
 
+const FUSE_SUPER_MAGIC: u32 = 0x6573_5546;
+
 /// What lasts as long as the command.
 pub(crate) struct Surroundings {
     _proxy: EngineProxy,
@@ -56,6 +58,10 @@ pub(crate) fn enter(sandbox: &Sandbox, command: &mut Command) -> Result<Surround
         Guard::Auto => return Err(Error::new("no guard was chosen")),
     }
     std::env::set_current_dir(&cwd).at("enter", &cwd)?;
+    // Another command may just be replacing the mount of a server that died.
+    if sandbox.is_mounted && rustix::fs::statfs(".")?.f_type as u32 != FUSE_SUPER_MAGIC {
+        return Err(Error::new("the view's server died").hint("run the command again"));
+    }
     proxy.serve(sandbox, &substitutes)?;
     if sandbox.background && !sandbox.interactive {
         yield_to_others();

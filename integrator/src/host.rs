@@ -60,6 +60,11 @@ impl Host {
         Ok(())
     }
 
+    /// Whether the commands of a task with this spec start at the workspace's path, in a candidate.
+    pub fn starts_at_workspace(&self, spec: &Spec) -> Result<bool> {
+        Ok(self.start_place(self.guard(spec.guard)?, spec.cwd) == StartPlace::Workspace)
+    }
+
     /// Where commands can start safely, given where the user wants them to. A change is announced.
     pub fn start_place(&self, guard: Guard, wanted: StartPlace) -> StartPlace {
         let has_remote_engine = || {

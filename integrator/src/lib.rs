@@ -3,10 +3,12 @@
 //! [`api::Api`] is the only way in. The other public modules hold the data that it takes and gives.
 #![forbid(unsafe_code)]
 
+mod advance;
 mod agent_status;
 mod alert;
 pub mod api;
 mod branch;
+mod branching;
 mod cache;
 mod collect;
 mod flow;

@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use crate::resources::Resources;
-use crate::spec::{Spec, StartPlace};
+use crate::spec::StartPlace;
 use crate::task::{Blocker, BlockerKind, Role, Task, TaskEvent};
 
 /// The variables that a command must not inherit from an outer task.
@@ -132,7 +132,7 @@ impl<'a> RoleCommand<'a> {
             true => StartPlace::View,
             false => res.host.start_place(guard, task.spec.cwd),
         };
-        crate::views::tell_git(view, snapshot, start == StartPlace::Workspace)?;
+        crate::sandbox::tell_git(view, snapshot, start == StartPlace::Workspace)?;
         let mut sandbox = crate::sandbox::of(view, snapshot, guard, start)?;
         // Every landing waits for the commands in other views, such as candidates.
         sandbox.background = is_own;
@@ -234,12 +234,8 @@ impl<'a> RoleCommand<'a> {
         Ok(CommandResult { end, duration: started.elapsed(), log: self.log.clone(), start })
     }
 
-    /// Whether another command has stopped the task since this began, or ended its try.
     fn is_halted(&self) -> bool {
-        let could_be = self.role != Role::Teardown
-            && !self.task.is_finished()
-            && self.task.blocker().is_none();
-        could_be && self.res.ledger.read(|rows| rows.is_halted(&self.task.key)).unwrap_or(false)
+        self.role != Role::Teardown && is_halted(self.res, self.task)
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -298,7 +294,8 @@ pub fn setup_name(id: &str) -> String {
     if id.is_empty() { "setup".into() } else { format!("the setup of {id}") }
 }
 
-/// Whether the commands of a task with this spec start at the workspace's path, in a candidate.
-pub fn starts_at_workspace(res: &Resources, spec: &Spec) -> Result<bool> {
-    Ok(res.host.start_place(res.host.guard(spec.guard)?, spec.cwd) == StartPlace::Workspace)
+/// Whether another command has stopped the task since it was read, or ended its try.
+pub fn is_halted(res: &Resources, task: &Task) -> bool {
+    let could_be = !task.is_finished() && task.blocker().is_none();
+    could_be && res.ledger.read(|rows| rows.is_halted(&task.key)).unwrap_or(false)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use iop_guard::{Guard, Sandbox};
 use iop_overlay::path::{self, as_path};
-use iop_overlay::view::Backing;
+use iop_overlay::view::{self, Backing};
 use iop_overlay::{Context, Result, Snapshot, View};
 
 use crate::spec::StartPlace;
@@ -42,11 +42,19 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
         lease: None,
         interactive: false,
         background: false,
+        is_mounted: view.record.backing == Backing::Overlay,
     };
     if view.record.backing == Backing::Worktree {
         admit_worktree(view, &mut sandbox)?;
     }
     Ok(sandbox)
+}
+
+/// Makes the first `git status` fast at the path where commands will see the view.
+pub fn tell_git(view: &View, snapshot: &Snapshot, at_workspace: bool) -> Result<()> {
+    let name = view.name.strip_prefix(view::REPLACING).unwrap_or(&view.name).into();
+    let own = View { name, ..view.clone() }.root();
+    view.expect_git_at(snapshot, if at_workspace { &snapshot.scope().base } else { &own })
 }
 
 /// A namespace mounts the real path on an empty placeholder. Without one, a symlink leads there.

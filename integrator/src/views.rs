@@ -237,8 +237,9 @@ pub fn make_on(
         let view = View::create_on(&res.storage.state, name, &recipe, on)?;
         // Now, since git may rewrite the index before a command starts. A person uses the view's path.
         if spec.run.is_some() || name.starts_with('.') {
-            let told = crate::role::starts_at_workspace(res, spec)
-                .and_then(|at_workspace| tell_git(&view, &recipe.snapshot, at_workspace));
+            let told = res.host.starts_at_workspace(spec).and_then(|at_workspace| {
+                crate::sandbox::tell_git(&view, &recipe.snapshot, at_workspace)
+            });
             told.inspect_err(|_| drop(remove(&view)))?;
         }
         Ok::<_, Error>(view)
@@ -258,13 +259,6 @@ pub fn make_on(
             Ok(view)
         }),
     }
-}
-
-/// Makes the first `git status` fast at the path where commands will see the view.
-pub fn tell_git(view: &View, snapshot: &Snapshot, at_workspace: bool) -> Result<()> {
-    let name = view.name.strip_prefix(view::REPLACING).unwrap_or(&view.name).into();
-    let own = View { name, ..view.clone() }.root();
-    view.expect_git_at(snapshot, if at_workspace { &snapshot.scope().base } else { &own })
 }
 
 /// Mounts again the views whose servers have died.

@@ -7,13 +7,14 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from . import candidates, chart, checkpoints, commands, linux, scale
+from . import candidates, chart, checkpoints, commands, linux, real, scale
 from .measure import ROOT, Table, sh
 from .tools import TOOLS, Tool
 
 
 def main() -> None:
     workspaces: list[Path] = []
+    projects: list[Path] = []
     tools: list[type[Tool]] = []
     suites: dict[str, Callable[[Table], None]] = {
         "job": lambda table: linux.job(table, tools),
@@ -22,6 +23,8 @@ def main() -> None:
         "commands": lambda table: commands.commands(table, workspaces),
         "checkpoints": checkpoints.checkpoints,
         "candidates": candidates.candidates,
+        "real": lambda table: real.real(table, projects, [kind.name for kind in tools]),
+        "cold": lambda table: real.real(table, projects, [kind.name for kind in tools], cold=True),
         "queue": scale.queue,
         "large": scale.large,
         "scale": scale.scale,
@@ -38,7 +41,15 @@ def main() -> None:
         default=[],
         help="a scratch repository in DIR, owned by `nobody`, for the commands suite",
     )
+    parser.add_argument(
+        "--project",
+        action="append",
+        type=Path,
+        default=[],
+        help="the same, with its dependencies installed, for the real and cold suites",
+    )
     arguments = parser.parse_args()
+    projects += [ROOT / path for path in arguments.project]
     tools += [kind for kind in TOOLS if kind.name in (arguments.tool or names)]
     workspaces += [ROOT / path for path in arguments.workspace]
 

@@ -11,14 +11,14 @@ use iop_integrator::task::{Stage, now, some_of};
 
 use super::{plain, rows};
 
-pub struct Board {
+pub struct TaskLines {
     /// Holds a directory for each task.
     logs: PathBuf,
     /// By number, each with what its agent last reported.
     tasks: BTreeMap<u64, (Task, Option<AgentStatus>)>,
 }
 
-impl Board {
+impl TaskLines {
     pub fn new(logs: PathBuf) -> Self {
         Self { logs, tasks: BTreeMap::new() }
     }

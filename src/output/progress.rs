@@ -17,7 +17,7 @@ use iop_overlay::{Result, Snapshot, pin};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::board::{self, Board};
+use super::board::{self, TaskLines};
 use super::{count, plain, rows, to_stderr};
 
 const REDRAW: Duration = Duration::from_millis(200);
@@ -33,7 +33,7 @@ pub enum Show {
 }
 
 pub struct Reporter {
-    board: Arc<Mutex<Board>>,
+    board: Arc<Mutex<TaskLines>>,
     bars: MultiProgress,
     shown: Mutex<Shown>,
 }
@@ -54,7 +54,7 @@ impl Reporter {
     /// `logs` holds a directory for each task.
     pub fn new(logs: PathBuf) -> Self {
         Self {
-            board: Arc::new(Board::new(logs).into()),
+            board: Arc::new(TaskLines::new(logs).into()),
             bars: super::live_lines(),
             shown: Mutex::default(),
         }

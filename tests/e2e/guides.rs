@@ -47,7 +47,11 @@ fn a_blocked_task() {
     project.iop(&["run"]).exits(1);
     project.sh("touch $ROOT/mended");
     // The run is not finished until the conflict further down is settled.
-    follow(&project, &include_str!("../../docs/guides/blocked.md").replace("iop-agent run\n", "iop-agent run || test $? = 1\n"));
+    follow(
+        &project,
+        &include_str!("../../docs/guides/blocked.md")
+            .replace("iop-agent run\n", "iop-agent run || test $? = 1\n"),
+    );
     assert_eq!(project.sh("cat settings api"), "2\n");
 }
 

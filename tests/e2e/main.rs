@@ -17,6 +17,7 @@ mod formats;
 mod freezing;
 mod git;
 mod git_config;
+mod guides;
 mod honesty;
 mod hook;
 mod integrating;

@@ -147,6 +147,7 @@ impl Host {
             lease: None,
             interactive: false,
             background: false,
+            is_mounted: false,
         }
     }
 

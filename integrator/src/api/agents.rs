@@ -3,8 +3,8 @@
 use iop_overlay::{Error, Result};
 
 use super::tasks::TaskApi;
+use crate::advance;
 use crate::agent_status::AgentStatus;
-use crate::flow::advance;
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::task::{Task, TaskEvent};

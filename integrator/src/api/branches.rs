@@ -4,7 +4,7 @@ use iop_overlay::Result;
 
 use super::tasks::TaskApi;
 use crate::branch::{self, TaskBranch};
-use crate::flow::branching;
+use crate::branching;
 
 impl TaskApi<'_> {
     /// Writes the task alone as a branch, `iop/ID` by default, and lands nothing. That ends an open

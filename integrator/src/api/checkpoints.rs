@@ -8,7 +8,8 @@ use iop_overlay::layer::Checkpoint;
 use iop_overlay::{ChangeSet, ContentRef, Contents, Error, Fault, Hash, Result, View};
 
 use super::reports::TaskDiff;
-use crate::flow::{advance, checkpoints, fork};
+use crate::advance;
+use crate::flow::{checkpoints, fork};
 use crate::operations::{compose, inverse};
 use crate::resources::Resources;
 use crate::spec::Spec;

@@ -5,9 +5,10 @@ use std::time::Duration;
 use iop_overlay::gc::Sweep;
 use iop_overlay::{RepoPath, Result};
 
+use crate::advance;
 use crate::branch::{self, NewBranch};
 use crate::collect;
-use crate::flow::{advance, retire};
+use crate::flow::retire;
 use crate::land::Choice;
 use crate::ledger::Survive;
 use crate::lock::Lock;

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use iop_overlay::{Context, Error, Fault, Result, pin};
 
 use super::choices::{self, BulkVerb};
+use crate::advance;
 use crate::flow::retire::{self, Loss};
-use crate::flow::{advance, dispatch, review, start, sync};
+use crate::flow::{dispatch, review, start, sync};
 use crate::flow::{stop, tries};
 use crate::ledger::Survive;
 use crate::resources::Resources;

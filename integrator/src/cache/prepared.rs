@@ -11,7 +11,6 @@ use super::files::{CachedFiles, WarmStart};
 use super::generations::{self, VerifyCache};
 use crate::ledger::{Ledger, Rows, Survive};
 use crate::resources::Resources;
-use crate::role;
 use crate::task::{Blocker, Task, now};
 
 const PREPARATIONS: &str = "preparations";
@@ -43,7 +42,7 @@ fn can_share(res: &Resources, task: &Task) -> Result<bool> {
     let is_plain = task.revision().is_none() && task.inherited.is_none() && task.start.is_none();
     let wants =
         !task.predecessors.is_empty() || task.spec.prepare.is_some() || task.spec.can_skip_setup();
-    Ok(is_plain && wants && !task.spec.unguarded && role::starts_at_workspace(res, &task.spec)?)
+    Ok(is_plain && wants && !task.spec.unguarded && res.host.starts_at_workspace(&task.spec)?)
 }
 
 impl Preparation {

@@ -26,7 +26,7 @@ pub fn add(
 ) -> Result<Vec<TaskKey>> {
     let res = locked.res;
     res.host.admit(&specs, &options.scope, &res.storage.state)?;
-    res.ledger.read(|rows| super::branching::admit(rows, &specs, overrides))?;
+    res.ledger.read(|rows| super::other_revision::admit(rows, &specs, overrides))?;
     // Tasks that were ready before these came get the earlier ordinals.
     if !specs.is_empty() {
         ready(locked)?;

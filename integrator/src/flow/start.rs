@@ -190,7 +190,7 @@ pub fn begin(
         .collect();
     let (old, new): (Vec<_>, Vec<_>) = specs.into_iter().partition(|it| known.contains_key(&it.id));
     let earlier = old.iter().map(|spec| res.ledger.task(&known[&spec.id]));
-    super::branching::refuse_other_start(
+    super::other_revision::refuse_other_start(
         &earlier.collect::<Result<Vec<_>>>()?,
         &request.overrides,
     )?;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::cache::{self, SealedFiles, VerifyCache, WarmStart};
 use crate::history::MergedChanges;
 use crate::resources::Resources;
-use crate::role::{self, RoleCommand};
+use crate::role::RoleCommand;
 use crate::spec::Spec;
 use crate::task::{Pin, Role, Task};
 use crate::{operations, teardown, views};
@@ -104,7 +104,7 @@ impl<'a> CandidateView<'a> {
         [before, own]: [&MergedChanges; 2],
     ) -> Result<Self> {
         let (snapshot, name) = (&base.snapshot, CandidateName::take(&res.storage.state)?);
-        let place = (!role::starts_at_workspace(res, spec)?).then(|| name.0.clone());
+        let place = (!res.host.starts_at_workspace(spec)?).then(|| name.0.clone());
         let start = base.cache.start(spec, snapshot, &place)?;
         let view = views::make_on(
             res,

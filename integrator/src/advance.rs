@@ -4,9 +4,9 @@
 
 use iop_overlay::{Error, Fault, Result, Snapshot, View};
 
-use super::tries;
-use super::work::{boot, work};
-use super::{checkpoints, gate, prepare, review, sync};
+use crate::flow::tries;
+use crate::flow::work::{boot, work};
+use crate::flow::{checkpoints, gate, prepare, review, sync};
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::role::{RoleCommand, setup_name};
@@ -31,7 +31,7 @@ pub fn advance(res: &Resources, key: &TaskKey) -> Result<Task> {
         }
         task = checkpoints::undo_interrupted(res, rules::refresh(res, task)?)?;
         task = match task.state {
-            TaskState::Branching => super::branching::finish(res, &task)?,
+            TaskState::Branching => crate::branching::finish(res, &task)?,
             _ => step(res, task)?,
         };
     }

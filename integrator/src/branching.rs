@@ -1,16 +1,15 @@
 //! The end of a task that was made from another revision: it is verified on that revision and
 //! becomes a branch. It never joins the queue.
 
-use iop_overlay::{Error, Fault, Result};
+use iop_overlay::Result;
 
 use crate::branch;
 use crate::history::MergedChanges;
-use crate::ledger::{Rows, Survive};
+use crate::ledger::Survive;
 use crate::queue::candidate::CandidateBase;
 use crate::queue::drain::take_turn;
 use crate::queue::verify::{Candidate, Verified, verify};
 use crate::resources::Resources;
-use crate::spec::{Overrides, Spec};
 use crate::task::{Blocker, BlockerKind, Task, TaskEvent, TaskKey, TaskState};
 
 /// The caller holds the task's claim.
@@ -53,44 +52,4 @@ pub fn end_if_open(res: &Resources, key: &TaskKey, branch: &str) -> Result<()> {
         res.ledger.append(key, Survive::PowerCut, TaskEvent::Branched(Some(branch.into())))?;
     }
     Ok(())
-}
-
-/// Refuses new tasks that would wait for a landing that cannot come.
-pub fn admit(rows: &Rows, specs: &[Spec], overrides: &Overrides) -> Result<()> {
-    for spec in specs {
-        if overrides.from.is_some()
-            && (!spec.after.is_empty() || spec.on.is_some() || spec.tries > 1)
-        {
-            return Err(Error::usage(format!(
-                "{} has `after`, `on` or `tries`, which `--from` does not allow",
-                spec.id
-            ))
-            .hint("run one task from the revision, then the next with `--from` its branch"));
-        }
-        let is_outside = |id: &&String| specs.iter().all(|it| it.id != **id);
-        for id in spec.after.iter().chain(&spec.on).filter(is_outside) {
-            if rows.named(id).is_ok_and(|it| it.overrides.from.is_some()) {
-                return Err(Error::usage(format!(
-                    "{} cannot wait for {id}, which ends as a branch",
-                    spec.id
-                ))
-                .hint("start it with `--from` that branch"));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// A run is resumed only on the revision that it started from. That need not be given again while
-/// it has work left.
-pub fn refuse_other_start(earlier: &[Task], given: &Overrides) -> Result<()> {
-    let is_resumed = given.from.is_none() && earlier.iter().any(|it| !it.is_finished());
-    match earlier.iter().find(|it| it.overrides.from != given.from && !is_resumed) {
-        None => Ok(()),
-        Some(task) => {
-            let start = task.overrides.from.as_deref().unwrap_or("the workspace");
-            Err(Error::of(Fault::Ambiguous, format!("this plan's run started from {start}"))
-                .hint("`--new` starts it afresh"))
-        }
-    }
 }
