@@ -35,7 +35,8 @@ def record(world: World) -> None:
         + world.task("edit", *edit, "write b.txt two", "say Add another file")
         + "selfcheck = 'echo checked && test -e b.txt'\n"
         + world.task("question", "say Which table?")
-        + world.task("limit", "quota 8", "write c.txt three", "say Done.")
+        + "attempts = 1\n"
+        + world.task("limit", "quota 1", "write c.txt three", "say Done.")
         + world.task("review", "write d.txt x", "say Done.", "write e.txt x", "say Done.")
         + "review = AGENT\n"
         + world.task("login", "401")

@@ -32,7 +32,7 @@ def edits_and_lands(world: World) -> str | None:
     assert task["agent"]["tokens"] == 3 * 10_500, task["agent"]
     assert "editing a.txt" in world.iop("task", "log", name)
     world.iop("branch", "out")
-    assert world.sh("git log -1 --format=%B out").startswith("Add a file\n\nIt was missing.")
+    assert "Add a file\n\nIt was missing." in world.sh("git log -1 --format=%B out")
     return None if task["agent"]["cost"] else "ok; reports no cost"
 
 

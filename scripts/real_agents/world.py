@@ -15,7 +15,7 @@ from . import home
 from .model import Model
 
 # This only keeps a failure from hanging.
-PATIENCE = 240
+PATIENCE = 600
 
 
 class World:

@@ -24,13 +24,22 @@ impl Init {
         File::create_new(&path)
             .and_then(|mut file| file.write_all(text.as_bytes()))
             .at("write", &path)?;
+        let agents = Vec::from_iter(iop_agents::installed().iter().map(ToString::to_string));
         match global.json {
-            true => output::json(&serde_json::json!({"path": output::json::path(&path)})),
+            true => output::json(
+                &serde_json::json!({"path": output::json::path(&path), "agents": agents}),
+            ),
             false => output::line(format!(
                 "wrote {}: add tasks to it, then run `iop-agent run`",
                 plan::FILE_NAME
             )),
         };
+        if let Some(first) = agents.first().filter(|_| !global.json) {
+            output::line(format!(
+                "found {}: take the # from its `agent` line, or try `iop-agent run --agent {first} -p TEXT`",
+                agents.join(", ")
+            ));
+        }
         Ok(DONE)
     }
 }

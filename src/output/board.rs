@@ -56,7 +56,7 @@ impl TaskLines {
 
     fn detail(&self, task: &Task, agent: Option<&AgentStatus>) -> String {
         let mut parts = vec![rows::outcome(task)];
-        parts.extend(agent.and_then(|it| it.cost).map(|cost| format!("${cost:.2}")));
+        parts.extend(agent.and_then(rows::usage));
         if task.stage() == Stage::Waiting {
             parts.push(format!("after {}", some_of(&task.predecessors)));
         } else if is_at_work(task) {

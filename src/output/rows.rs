@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use console::{StyledObject, style};
-use iop_integrator::api::{NextAction, Situation, tail};
+use iop_integrator::api::{AgentStatus, NextAction, Situation, tail};
 use iop_integrator::patch::Totals;
 use iop_integrator::task::{Stage, TaskState, now, some_of};
 use iop_integrator::{Api, Task};
@@ -82,13 +82,18 @@ pub fn detail(api: &Api, situation: &Situation, task: &Task) -> String {
             _ => it.id().into(),
         })
         .collect();
+    let agent = api.agents().status(task);
     let more = match (situation.holder(task), &task.state) {
         (Some(holder), _) => format!("held by {}", situation.name(holder)),
         _ if !awaited.is_empty() => {
             format!("{} {}", if task.below().is_some() { "on" } else { "after" }, some_of(&awaited))
         }
         _ if situation.claimed.contains(&task.key) => {
-            format!("{elapsed}  {}", last_line(&api.reports().log(task)))
+            let activity = agent.as_ref().and_then(|it| it.activity.as_deref()).map(plain);
+            format!(
+                "{elapsed}  {}",
+                activity.unwrap_or_else(|| last_line(&api.reports().log(task)))
+            )
         }
         (_, TaskState::Verifying) if situation.draining => elapsed.to_string(),
         (_, TaskState::Running { started: false } | TaskState::AwaitingResolver) => {
@@ -103,7 +108,15 @@ pub fn detail(api: &Api, situation: &Situation, task: &Task) -> String {
     let is_at_work = task.state == TaskState::Open || situation.claimed.contains(&task.key);
     let port = is_at_work.then(|| api.reports().view(task)?.port).flatten();
     let port = port.map(|port| format!("port {port}  ")).unwrap_or_default();
-    format!("{}  {port}{more}", outcome(task)).trim().into()
+    let used = agent.as_ref().and_then(usage).map(|it| it + "  ").unwrap_or_default();
+    format!("{}  {used}{port}{more}", outcome(task)).trim().into()
+}
+
+/// `31k tokens  $0.41`
+pub fn usage(agent: &AgentStatus) -> Option<String> {
+    let cost = agent.cost.map(|cost| format!("  ${cost:.2}")).unwrap_or_default();
+    let thousands = indicatif::HumanCount(agent.tokens.div_ceil(1000));
+    (agent.tokens > 0 || agent.cost.is_some()).then(|| format!("{thousands}k tokens{cost}"))
 }
 
 /// In queue order, then those without an ordinal.

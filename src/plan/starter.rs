@@ -15,7 +15,9 @@ pub fn starter(workspace: &Path) -> String {
                  # verify = \"make test\""
             .into(),
     };
-    TEXT.replace("# VERIFY", &line)
+    let agent = iop_agents::installed().first().map_or("claude".into(), ToString::to_string);
+    TEXT.replace("AGENT", &agent)
+        .replace("# VERIFY", &line)
         .replace("# SETUP", &setup_lines(workspace))
         .replace("# REGENERATE", &super::lockfiles::regenerate_table(workspace))
 }

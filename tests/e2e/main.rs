@@ -10,6 +10,7 @@ mod conflicts;
 mod dashboard;
 mod doctor;
 mod exports;
+mod fake_agent;
 mod fallbacks;
 mod faults;
 mod forking;

@@ -209,8 +209,11 @@ fn unblock(task: &Task, id: &str, blocker: &Blocker) -> NextAction {
             "settle it in its view first",
         ),
         _ if task.spec.run.is_some() => {
-            let reason =
-                format!("put it right in its view first; or `integrate retry {id}` runs it again");
+            let other = match task.agent.conversations.is_empty() {
+                true => format!("`integrate retry {id}` runs it again"),
+                false => format!("`task tell {id} TEXT` answers its agent"),
+            };
+            let reason = format!("put it right in its view first; or {other}");
             NextAction::new(Role::Worker, format!("task submit {id}"), reason)
         }
         _ => NextAction::new(

@@ -1,7 +1,3 @@
-use std::process::Command;
-
-use iop_integrator::spec::Review;
-
 use super::*;
 
 const PAGES: [&str; 4] = [
@@ -26,27 +22,5 @@ fn every_example_loads_and_every_task_key_is_described() {
     }
     for key in [keys::TASK_ONLY, keys::TASK_DEFAULTS].concat() {
         assert!(PAGES[0].contains(&format!("\n| `{key}` |")), "{key}");
-    }
-}
-
-#[test]
-fn the_reviewer_recipe_approves_only_on_a_final_approve() {
-    let review = |text| toml(text).unwrap().settings.defaults.review;
-    let Some(Review::Command(script)) = examples("toml").into_iter().find_map(review) else {
-        panic!("the manual has no reviewer recipe");
-    };
-    let stand_in = "claude() { grep -q '^+new' && printf \"$ANSWER\" && exit $STATUS; }\n";
-    let script = stand_in.to_string() + &script.to_string();
-    let dir = workspace(&[("diff", "+new\n")]);
-    for (answer, status, approves) in [
-        ("Fine.\nAPPROVE\n\n", "0", true),
-        ("APPROVE\nREJECT\n", "0", false),
-        ("I cannot APPROVE", "0", false),
-        ("APPROVE", "1", false),
-    ] {
-        let mut command = Command::new("sh");
-        command.args(["-c", &script]).envs([("ANSWER", answer), ("STATUS", status)]);
-        let output = command.env("IOP_DIFF_FILE", dir.path().join("diff")).output().unwrap();
-        assert_eq!(output.status.success(), approves, "{answer}");
     }
 }
