@@ -161,9 +161,10 @@ impl<'a> TurnProgress<'a> {
             AgentEvent::Identified(id) => self.id = Some(id.clone()),
             AgentEvent::Used(total) => self.used = *total,
             AgentEvent::Waiting(limit) => {
-                if self.waiting.replace(limit.clone()).is_none() {
+                if self.waiting.is_none() {
                     self.worked = (self.worked.0 + self.worked.1.elapsed(), Instant::now());
                 }
+                self.waiting = Some(limit.clone());
             }
             AgentEvent::Acted(Action::Read | Action::Edit, path) => {
                 *path = path.replace(&format!("{}/", self.turn.directory.display()), "");

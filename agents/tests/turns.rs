@@ -121,7 +121,8 @@ fn a_timeout_during_a_rate_limit_is_the_limits() {
     let soon = |turn: &mut Turn| turn.timeout = Some(Duration::from_millis(500));
     assert_eq!(play("exec sleep 100", soon).0, TurnEnd::TimedOut);
     // On a loaded machine the time may be up before the agent has said anything.
-    let mut ends = (0..20).map(|_| play(&(prints(&[retry.clone()]) + "exec sleep 100"), soon));
+    let mut ends =
+        (0..20).map(|_| play(&(prints(std::slice::from_ref(&retry)) + "exec sleep 100"), soon));
     let (end, _) = ends.find(|(_, host)| host.log.contains("waiting")).unwrap();
     assert!(matches!(end, TurnEnd::Limited(_)), "{end:?}");
 }
@@ -156,7 +157,8 @@ fn an_acp_agent_gets_permission_only_for_its_own_files_and_checks() {
         let asked = json!({"id": "x", "method": "session/request_permission",
             "params": {"sessionId": "s", "toolCall": call, "options": options}});
         [Permissions::Work { checks: vec!["make test".into()] }, Permissions::Review].map(|it| {
-            let script = format!("read a; {}read a; echo \"$a\" >&2", prints(&[asked.clone()]));
+            let script =
+                format!("read a; {}read a; echo \"$a\" >&2", prints(std::slice::from_ref(&asked)));
             let agent = Agent::new(AgentProgram::Acp("x".into()), None, Vec::new()).unwrap();
             let log = play(&script, |turn| (turn.agent, turn.permissions) = (agent, it)).1.log;
             assert_ne!(log.contains("allow_once"), log.contains("reject_once"), "{log}");

@@ -13,7 +13,7 @@ use iop_overlay::{Contents, Result, Version};
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::run::{Origin, Run};
-use crate::settings::{PlanReading, RunRules};
+use crate::settings::{PlanReading, RulesStamp, RunRules};
 use crate::spec::{Drift, Overrides, Spec};
 use crate::task::{Stage, Task, TaskEvent, TaskKey};
 use crate::workspace_lock::WorkspaceLock;
@@ -71,7 +71,7 @@ fn plan_path(res: &Resources, run: &Run) -> Option<PathBuf> {
     run.plan().map(|plan| res.root.join(plan)).filter(|plan| plan.exists())
 }
 
-fn stamp(res: &Resources, run: &Run) -> (u64, Vec<Option<(std::time::SystemTime, u64, u64)>>) {
+fn stamp(res: &Resources, run: &Run) -> RulesStamp {
     let files = res.rulebook.reader.files(plan_path(res, run).as_deref());
     let stamp = |file: &PathBuf| {
         let found = file.metadata().ok()?;

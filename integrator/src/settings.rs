@@ -55,10 +55,12 @@ impl From<PlannedTasks> for PlanReading {
     }
 }
 
+/// A run's first landing, and each file's time, size and inode, when they were read.
+pub type RulesStamp = (u64, Vec<Option<(SystemTime, u64, u64)>>);
+
 /// What the files say of one run.
 pub struct RunRules {
-    /// The run's first landing, and the files' times and sizes, when they were read.
-    pub stamp: (u64, Vec<Option<(SystemTime, u64, u64)>>),
+    pub stamp: RulesStamp,
     /// `None` if they cannot be read.
     pub present: Option<PlanReading>,
     /// Before and after each landing that edited them since the run began, the newest first.

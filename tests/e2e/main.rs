@@ -8,6 +8,7 @@ mod ci;
 mod ci_examples;
 mod conflicts;
 mod dashboard;
+mod day;
 mod doctor;
 mod exports;
 mod fake_agent;

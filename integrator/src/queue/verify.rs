@@ -61,7 +61,7 @@ pub enum PassedCandidate {
     /// Nothing ran, or its view could not be sealed.
     Nothing,
     /// All the ignored files that it has beyond the workspace's.
-    Files(Option<SealedFiles>),
+    Files(Option<Box<SealedFiles>>),
 }
 
 /// One run of checks on one tree.
@@ -224,7 +224,7 @@ impl<'a> CheckRun<'a> {
             pending = later;
         }
         let left = match (!self.baseline).then(|| view.seal()) {
-            Some(Ok(files)) => PassedCandidate::Files(files),
+            Some(Ok(files)) => PassedCandidate::Files(files.map(Box::new)),
             Some(Err(error)) => {
                 self.res.observer.notice(format!("the verify cache stays as it was: {error}"));
                 PassedCandidate::Nothing
