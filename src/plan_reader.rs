@@ -23,6 +23,10 @@ impl PlanReader for PlanFileReader {
             (Some(_), None) => plan::load(&self.0, plan, known)?,
             (None, None) => plan::Plan { settings: plan::settings(&self.0)?, ..Default::default() },
         };
-        Ok(PlannedTasks { tasks: read.tasks, defaults: read.settings.defaults })
+        Ok(PlannedTasks {
+            tasks: read.tasks,
+            defaults: read.settings.defaults,
+            templates: read.settings.templates,
+        })
     }
 }

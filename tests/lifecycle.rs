@@ -56,7 +56,7 @@ impl PlanReader for SeededPlan {
             }
             spec
         };
-        Ok(PlannedTasks { tasks: (0..TASKS).map(task).collect(), defaults })
+        Ok(PlannedTasks { tasks: (0..TASKS).map(task).collect(), defaults, ..Default::default() })
     }
 }
 

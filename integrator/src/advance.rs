@@ -2,6 +2,8 @@
 //!
 //! Each step is stored before the next starts, so any later command can take up where this stopped.
 
+use std::path::PathBuf;
+
 use iop_overlay::{Error, Fault, Result, Snapshot, View};
 
 use crate::flow::tries;
@@ -56,6 +58,22 @@ fn step(res: &Resources, task: Task) -> Result<Task> {
         }
         _ => Ok(task),
     }
+}
+
+/// Opens these tasks' views, `at_once` at a time, and gives each task with its view's path.
+pub fn open_views(
+    res: &Resources,
+    keys: &[TaskKey],
+    at_once: usize,
+) -> Result<Vec<(Task, PathBuf)>> {
+    let open = |key| open_view(res, key).map(|(task, view)| (task, view.path()));
+    let made = keys.chunks(at_once).flat_map(|keys| {
+        std::thread::scope(|threads| {
+            let opening = Vec::from_iter(keys.iter().map(|key| threads.spawn(move || open(key))));
+            Vec::from_iter(opening.into_iter().map(|it| it.join().expect("it does not panic")))
+        })
+    });
+    made.collect()
 }
 
 /// Runs each setup that has not passed in this view yet. A failure blocks the task.

@@ -77,7 +77,8 @@ pub fn collect(res: &Resources, how: Thoroughness, sweep: &mut Sweep) -> Result<
     } else {
         limit
     });
-    let too_old = kept::trim(res, &KeepLimits { kept_for, large, hide: &hide }, sweep)?;
+    let is_asked = matches!(how, Thoroughness::Asked(_));
+    let too_old = kept::trim(res, &KeepLimits { kept_for, large, hide: &hide, is_asked }, sweep)?;
     sweep.erase = !hide.is_empty();
 
     // Before the ledger is read: whoever is about to record one of these holds it open.

@@ -10,7 +10,7 @@ use iop_overlay::{Error, Fault, Result, Scope, State};
 use parking_lot::Mutex;
 
 use crate::observer::Observer;
-use crate::spec::{Review, Spec, StartPlace};
+use crate::spec::{Spec, StartPlace};
 
 pub struct Host {
     /// The program that calls the guard's helper.
@@ -35,17 +35,17 @@ impl Host {
     }
 
     /// Refuses tasks that could not do their work here, or could not land it.
-    pub fn admit(&self, specs: &[Spec], scope: &Scope, state: &State) -> Result<()> {
+    pub fn admit(
+        &self,
+        specs: impl Iterator<Item = Spec>,
+        scope: &Scope,
+        state: &State,
+    ) -> Result<()> {
         let trees = scope.outermost().into_iter().map(|root| scope.real(root));
         trees.chain([state.dir.clone()]).try_for_each(|dir| iop_guard::try_filesystem(&dir))?;
         for spec in specs {
-            let review = spec.review.iter().filter_map(|it| match it {
-                Review::Command(command) => Some(command),
-                _ => None,
-            });
-            let mut commands = spec.run.iter().chain(&spec.resolve).chain(review);
             if self.guard(spec.guard)? == Guard::Landlock
-                && commands.any(|it| iop_guard::needs_codex_sandbox(&it.command_line()))
+                && spec.performers().any(|it| iop_guard::needs_codex_sandbox(&it.command_line()))
             {
                 let cause = format!(
                     "{} runs Codex, whose own sandbox cannot start under the Landlock guard",

@@ -143,6 +143,8 @@ pub struct KeepLimits<'a> {
     /// The bytes of large ignored paths. `None` spares measuring them.
     pub large: Option<u64>,
     pub hide: &'a [String],
+    /// Whether the user ran `gc`.
+    pub is_asked: bool,
 }
 
 /// One pass over the finished tasks, the newest first.
@@ -175,7 +177,10 @@ pub fn trim(res: &Resources, limits: &KeepLimits, sweep: &mut Sweep) -> Result<H
         if res.storage.is_claimed(&task.key) || views::find(&res.storage, &task.key)?.is_some() {
             continue;
         }
-        let trimmed = if now().saturating_sub(task.since) >= limits.kept_for.as_secs() {
+        // One that never had a view has only the checkpoint of another task.
+        let is_spent = now().saturating_sub(task.since) >= limits.kept_for.as_secs()
+            || task.backing.is_none() && task.kept.is_none();
+        let trimmed = if is_spent || limits.is_asked && shows_hidden(res, &task, limits.hide) {
             too_old.insert(task.number);
             let drop_all =
                 || res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::CheckpointsDropped);
@@ -191,6 +196,19 @@ pub fn trim(res: &Resources, limits: &KeepLimits, sweep: &mut Sweep) -> Result<H
         res.ledger.write(Survive::Crash, |rows| rows.set(KEPT_BYTES, &(limit - room)))?;
     }
     Ok(too_old)
+}
+
+/// Whether a task's checkpoint must go whole for a hidden file to be gone. The user is told.
+fn shows_hidden(res: &Resources, task: &Task, hide: &[String]) -> bool {
+    let find = |id| Checkpoint::open(&res.storage.state, id)?.hidden_in_history(hide);
+    let found = task.start.filter(|_| !hide.is_empty()).and_then(|id| find(id).ok()?);
+    found
+        .inspect(|file| {
+            let (id, file) = (task.id(), path::printable(file));
+            res.observer
+                .notice(format!("{id} loses its checkpoint, whose history has the hidden {file}"));
+        })
+        .is_some()
 }
 
 impl Trimming<'_> {

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use iop_overlay::{Contents, Result, Version};
 
 use crate::ledger::Survive;
+use crate::prompt::Templates;
 use crate::resources::Resources;
 use crate::run::{Origin, Run};
 use crate::settings::{PlanReading, RulesStamp, RunRules};
 use crate::spec::{Drift, Overrides, Spec};
-use crate::task::{Stage, Task, TaskEvent, TaskKey};
+use crate::task::{Task, TaskEvent, TaskKey};
 use crate::workspace_lock::WorkspaceLock;
 
 /// Brings a task up to date, before one of its roles starts.
@@ -51,6 +52,22 @@ pub fn amend(
         ..present_spec(&run, &rules, &task, &overrides)
     };
     store(locked.res, spec, task, overrides, predecessors)
+}
+
+/// The templates of a task's run, as they were at its last [`refresh`]. A reviewer's is a gate.
+pub fn templates(res: &Resources, task: &Task) -> Templates {
+    let rules = res.rulebook.read.lock().get(&task.run).cloned();
+    let Some((rules, present)) = rules.as_ref().and_then(|it| Some((it, it.present.as_ref()?)))
+    else {
+        return res.rulebook.preferences.templates.clone();
+    };
+    let mut templates = present.templates.clone();
+    for [before, after] in &rules.landed_edits {
+        if templates.reviewer == after.templates.reviewer {
+            templates.reviewer = before.templates.reviewer.clone();
+        }
+    }
+    templates
 }
 
 fn store(
@@ -158,10 +175,7 @@ fn present_spec(run: &Run, rules: &RunRules, task: &Task, overrides: &Overrides)
         spec.run = spec.performer_of_try(number);
     }
     // What it was asked stays as it was once its worker is done, or its work would pass for another.
-    let has_worked = task.synced.is_some()
-        || !task.tries.is_empty() && task.picked.is_none()
-        || !matches!(task.stage(), Stage::Waiting | Stage::Open | Stage::Running | Stage::Blocked);
-    if has_worked || !planned {
+    if task.is_past_worker() || !planned {
         (spec.run, spec.prompt) = (stored.run.clone(), stored.prompt.clone());
     }
     (spec.id, spec.after, spec.on) = (stored.id.clone(), stored.after.clone(), stored.on.clone());
@@ -189,6 +203,7 @@ fn restore_gates(spec: &mut Spec, before: &Spec, after: &Spec) {
     restore(&mut spec.paths, &before.paths, &after.paths);
     restore(&mut spec.repositories, &before.repositories, &after.repositories);
     restore(&mut spec.max_cost, &before.max_cost, &after.max_cost);
+    restore(&mut spec.pick, &before.pick, &after.pick);
     restore(&mut spec.drift, &before.drift, &after.drift);
     if spec.drift == after.drift && after.drift == Drift::Merge {
         spec.drift = before.drift;
@@ -205,6 +220,9 @@ fn restore_gates(spec: &mut Spec, before: &Spec, after: &Spec) {
     }
     if spec.verify_mode == after.verify_mode {
         spec.verify_mode = before.verify_mode;
+    }
+    if spec.changes == after.changes {
+        spec.changes = before.changes;
     }
     if spec.guard == after.guard {
         spec.guard = before.guard;

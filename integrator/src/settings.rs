@@ -28,6 +28,7 @@ pub struct PlannedTasks {
     /// In plan order.
     pub tasks: Vec<Spec>,
     pub defaults: Spec,
+    pub templates: Templates,
 }
 
 /// A file to read as if it held other bytes or, with `None`, as if it were not there.
@@ -46,12 +47,13 @@ pub trait PlanReader: Send + Sync {
 pub struct PlanReading {
     pub tasks: HashMap<String, Spec>,
     pub defaults: Spec,
+    pub templates: Templates,
 }
 
 impl From<PlannedTasks> for PlanReading {
     fn from(plan: PlannedTasks) -> Self {
         let tasks = plan.tasks.into_iter().map(|it| (it.id.clone(), it)).collect();
-        Self { tasks, defaults: plan.defaults }
+        Self { tasks, defaults: plan.defaults, templates: plan.templates }
     }
 }
 

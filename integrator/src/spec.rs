@@ -170,15 +170,14 @@ impl Spec {
         }
     }
 
-    /// The agents that its roles name.
-    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+    /// Its workers, its reviewer and its resolver.
+    pub fn performers(&self) -> impl Iterator<Item = &Performer> {
         let reviewer = if let Some(Review::Command(it)) = &self.review { Some(it) } else { None };
-        self.run
-            .iter()
-            .chain(&self.try_agents)
-            .chain(reviewer)
-            .chain(&self.resolve)
-            .filter_map(Performer::agent)
+        self.run.iter().chain(&self.try_agents).chain(reviewer).chain(&self.resolve)
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        self.performers().filter_map(Performer::agent)
     }
 
     /// A check, after all that it waits for. Checks are stored in such an order.

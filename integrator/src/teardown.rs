@@ -6,7 +6,7 @@ use iop_overlay::{Result, View};
 
 use crate::resources::Resources;
 use crate::role::RoleCommand;
-use crate::task::{BlockerKind, Role, Stage, Task, TaskKey};
+use crate::task::{BlockerKind, Role, Task, TaskKey, TaskState};
 use crate::views;
 
 /// Without a `timeout`. It runs after Ctrl-C too, so it must end by itself.
@@ -50,7 +50,12 @@ pub fn free_fixed_ports(res: &Resources) -> bool {
         let key = TaskKey::new(scratch.file_name().to_string_lossy());
         let Ok(task) = res.ledger.task(&key) else { continue };
         found = true;
-        let is_at_work = task.stage() == Stage::Open || res.storage.is_claimed(&key);
+        let is_at_work = match task.state {
+            TaskState::Open => true,
+            // It holds its claim during its own verify.
+            TaskState::Branching => false,
+            _ => res.storage.is_claimed(&key),
+        };
         let stopped = (!is_at_work).then(|| iop_guard::stop_fixed_port_containers(&scratch.path()));
         res.observer.notice(match stopped {
             Some(Ok(())) => format!("stopped the container that {key} left on port {port}, since verify could pass on it"),

@@ -81,7 +81,7 @@ impl TaskService {
         }
         let (mailbox, changed) = (self.mailbox.clone(), self.changed.clone());
         let (say, show) = (move |it| mailbox.post(it), move |_: &Api, _| changed.notify_waiters());
-        Ok(pilot.insert(Pilot::start(&self.global, Some(Goal::Queue), say, show)?).clone())
+        Ok(pilot.insert(Pilot::start(&self.global, Some(Goal::Queue), false, say, show)?).clone())
     }
 
     pub async fn read(
@@ -131,7 +131,7 @@ impl TaskService {
         let mut known = None;
         let (overview, why) = loop {
             let (changed, looker) = (self.changed.notified(), pilot.clone());
-            let overview = self.blocking(move |_| looker.look()).await?;
+            let overview = self.blocking(move |_| looker.look(true)).await?;
             if let Some(error) = overview.halted.clone().filter(|_| !overview.is_working) {
                 return Err::<_, Error>(error);
             } else if let Some(why) = reason_to_return(&overview, &keys, &mut known) {

@@ -48,6 +48,8 @@ struct Driving {
     last: Option<(u64, Vec<TaskKey>)>,
     /// An error such as a failed login would only come again.
     halted: Option<Error>,
+    /// From a request until nothing is left to do.
+    is_wanted: bool,
 }
 
 pub struct Pilot {
@@ -55,6 +57,9 @@ pub struct Pilot {
     pub api: Api,
     /// How far it takes tasks. `None`: it only watches.
     goal: Option<Goal>,
+    /// Whether it starts tasks that nobody has asked it about. Where no person sees that, it would
+    /// take up a run that they have just interrupted.
+    is_eager: bool,
     jobs: Arc<Jobs>,
     driving: Mutex<Driving>,
     wake: SyncSender<()>,
@@ -65,6 +70,7 @@ impl Pilot {
     pub fn start(
         global: &Global,
         goal: Option<Goal>,
+        is_eager: bool,
         say: impl Fn(Message) + Send + Sync + 'static,
         show: impl Fn(&Api, Result<Overview>) + Send + 'static,
     ) -> Result<Arc<Self>> {
@@ -83,7 +89,7 @@ impl Pilot {
             }
         });
         let (api, goal) = (session.api, goal.filter(|_| !place.inside_task));
-        let pilot = Arc::new(Self { api, goal, jobs, driving: Mutex::default(), wake });
+        let pilot = Arc::new(Self { api, goal, is_eager, jobs, driving: Mutex::default(), wake });
         let follower = pilot.clone();
         std::thread::spawn(move || follower.follow(&wakes, show));
         Ok(pilot)
@@ -92,7 +98,7 @@ impl Pilot {
     fn follow(self: &Arc<Self>, wakes: &Receiver<()>, show: impl Fn(&Api, Result<Overview>)) {
         let mut was_woken = true;
         loop {
-            let (start, overview) = (Instant::now(), self.look());
+            let (start, overview) = (Instant::now(), self.look(self.is_eager));
             let looks_again = was_woken || overview.as_ref().is_ok_and(Overview::is_moving);
             show(&self.api, overview);
             // However many tasks there are, looking takes a tenth of a core at most.
@@ -107,15 +113,18 @@ impl Pilot {
         let _ = self.wake.try_send(());
     }
 
-    /// Reads the workspace, and starts a run if one is due.
-    pub fn look(self: &Arc<Self>) -> Result<Overview> {
+    /// Reads the workspace, and starts a run if one is due and wanted.
+    pub fn look(self: &Arc<Self>, is_wanted: bool) -> Result<Overview> {
         // Both are read first, so that work that ends meanwhile still counts as under way.
         let (mut driving, was_working) = (self.driving.lock(), self.jobs.any());
         let reports = self.api.reports();
         let (version, situation) =
             (reports.version()?, reports.situation(Selection::Current(&[]))?);
-        if let Some(goal) = self.goal.filter(|_| !driving.under_way && driving.halted.is_none()) {
+        driving.is_wanted |= is_wanted;
+        let may_start = driving.is_wanted && !driving.under_way && driving.halted.is_none();
+        if let Some(goal) = self.goal.filter(|_| may_start) {
             let due = (version, situation.unattended(goal));
+            driving.is_wanted = was_working || !due.1.is_empty();
             if !due.1.is_empty() && driving.last.as_ref() != Some(&due) {
                 tracing::debug!(tasks = due.1.len(), "no run is under way, so this one starts");
                 (driving.under_way, driving.last) = (true, Some(due));
@@ -135,7 +144,7 @@ impl Pilot {
     /// Lets tasks start again after an error.
     pub fn go_on(&self) {
         let mut driving = self.driving.lock();
-        (driving.halted, driving.last) = (None, None);
+        (driving.halted, driving.last, driving.is_wanted) = (None, None, true);
         self.refresh();
     }
 

@@ -84,7 +84,7 @@ impl UiCommand {
             signals.forever().try_for_each(|signal| signalled.send(UiEvent::Signal(signal)))
         });
         let terminal = FullScreen::prepare()?;
-        let pilot = Pilot::start(global, (!self.no_run).then_some(Goal::Land), say, show)?;
+        let pilot = Pilot::start(global, (!self.no_run).then_some(Goal::Land), true, say, show)?;
         let panes = load_panes(pilot.clone(), sender.clone());
         let (screen, may_read) = (Screen::new(self.agent), read_input(sender.clone()));
         let mut dashboard = Dashboard {

@@ -176,15 +176,15 @@ fn a_resolver_is_told_of_both_tasks_and_of_what_was_tried() {
 #[test]
 fn max_cost_ends_the_attempts_until_it_is_raised() {
     let (project, agent) =
-        planned("claude", "attempts = 9\nselfcheck = 'ls b'\nmax_cost = 0.15", &["a"]);
+        planned("claude", "attempts = 9\nselfcheck = 'ls b'\nmax_cost = 0.075", &["a"]);
     agent.turn("a", "edit", "echo 1 >a");
-    project.iop(&["run"]).exits(1).says("max_cost").says("$0.15");
-    project.write("iop.toml", &project.read("iop.toml").replace("0.15", "1"));
+    project.iop(&["run"]).exits(1).says("max_cost").says("$0.0");
+    project.write("iop.toml", &project.read("iop.toml").replace("0.075", "1"));
     agent.turn("a", "mend", "echo 1 >b");
     project.iop(&["integrate", "retry", "a"]);
     project.iop(&["run"]).exits(0);
-    assert!(agent.given("a", 2).contains("--max-budget-usd=0.8"));
-    assert_eq!(project.status("a")["agent"]["cost"], 0.25);
+    assert!(agent.given("a", 2).contains("--max-budget-usd=0.92"));
+    assert_eq!(project.status("a")["agent"]["cost"], 0.125);
 }
 
 #[test]

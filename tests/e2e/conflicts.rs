@@ -201,7 +201,7 @@ fn two_tasks_each_add_a_dependency_with_npm() {
 #[test]
 fn two_tasks_each_add_a_dependency_with_uv() {
     both_add_a_dependency(
-        r#"package() { printf '[project]\nname = "%s"\nversion = "1"\nrequires-python = ">=3.8"\ndependencies = []\n' $1; }
+        r#"package() { printf '[project]\nname = "%s"\nversion = "1"\nrequires-python = ">=3.8"\ndependencies = []\n[tool.uv]\npackage = false\n' $1; }
            for n in one two zero; do mkdir dep-$n; package dep-$n >dep-$n/pyproject.toml; done
            echo 'offline = true' >uv.toml; package app >pyproject.toml; uv add -q --no-sync --no-workspace ./dep-zero"#,
         "uv add --no-sync --no-workspace ./dep-NAME",

@@ -164,3 +164,127 @@ fn a_task_whose_tries_all_fail_has_the_furthest_ones_work_and_blocker() {
     project.iop(&["run", "--tries", "2", "-t", work]).exits(1).says("task sync t1");
     assert_eq!(project.exec("t1", "cat f").exits(0).stdout, "2\n");
 }
+
+#[test]
+fn a_task_that_is_stopped_keeps_its_tries_and_lands_none_of_them() {
+    let work = "echo $IOP_TRY >> f; test $IOP_TRY = 2 || { HOLD; }";
+    let project = with_plan(&format!("task = [{{id = 'a', tries = 2, run = '{work}'}}]"));
+    let mut run = start_run(&project);
+    eventually("the second is done", || project.status("a+2")["state"] == "queued");
+    project.iop(&["task", "tell", "a", "Hurry."]).exits(2);
+    project.iop(&["task", "stop", "a"]).exits(0).says("stopped by you");
+    assert_eq!(run.wait().unwrap().code(), Some(1));
+    project.iop(&["task", "submit", "a"]).exits(2).says("done by its tries");
+    assert_eq!(project.read("f"), "0\n");
+    project.sh("touch $ROOT/go; iop-agent integrate retry a; iop-agent run");
+    assert_eq!(project.read("f"), "0\n1\n");
+}
+
+#[test]
+fn tries_are_judged_after_drift_and_conflicts_are_settled_and_never_picked_unasked() {
+    let plan = |settings: &str| {
+        let work = r#"sed -i "1a\    $IOP_TRY," list.py; HOLD"#;
+        let project = with_plan(&format!(
+            "{settings}\nverify = '! grep 1, list.py'\ntask = [{{id = 'a', tries = 2, run = '{work}'}}]"
+        ));
+        project.write("list.py", "L = [\n    0,\n]\n");
+        let mut run = start_run(&project);
+        project.sh(r"sed -i '1a\    7,' list.py; touch $ROOT/go");
+        (run.wait().unwrap().success(), project)
+    };
+    let (landed, project) = plan("drift = 'merge'\nfine_merge = true");
+    assert!(landed);
+    assert_eq!(project.read("list.py"), "L = [\n    7,\n    2,\n    0,\n]\n");
+
+    let (landed, project) = plan("pick = 'manual'");
+    assert!(!landed);
+    project.iop(&["next"]).says("task pick a 1");
+    project.sh("iop-agent task pick a 2; sed -i /7/d list.py; iop-agent integrate");
+    assert_eq!(project.read("list.py"), "L = [\n    2,\n    0,\n]\n");
+}
+
+#[test]
+fn stacked_tries_wait_for_a_blocked_task_below() {
+    let project = with_plan(
+        "task = [{id = 'a', run = 'touch a', verify = 'until [ -e $ROOT/tried ]; do sleep .05; done; test -e $ROOT/go'},
+         {id = 'b', on = 'a', tries = 2, run = 'echo $IOP_TRY > b; touch $ROOT/tried', verify = 'test -e a && grep 2 b'}]",
+    );
+    project.iop(&["run"]).exits(1).says("task sync a");
+    project.sh("touch $ROOT/go; iop-agent integrate retry a; iop-agent run");
+    assert_eq!(project.read("b"), "2\n");
+}
+
+#[test]
+fn tries_from_another_revision_are_refused() {
+    let line = ["run", "--from", "HEAD", "--tries", "2", "-t", "touch a"];
+    with_plan("").iop(&line).exits(2).says("`--from` does not allow");
+}
+
+#[test]
+fn a_mishap_after_the_worker_never_runs_it_again() {
+    let project = with_plan(
+        "resolve = 'sed -i \"/^[<=>|]/d\" f'\ntask = [{id = 'a', run = 'echo a >> f', verify = 'HOLD'}, {id = 'b', run = 'echo b >> f; echo >> $ROOT/runs'}]",
+    );
+    let mut run = start_run(&project);
+    eventually("the second is done", || project.status("b")["state"] == "queued");
+    // A command in its view keeps the resolver from syncing it.
+    let mut user = project.command(BINARY);
+    let inside = "touch $ROOT/go; until [ -e $ROOT/leave ]; do sleep .05; done";
+    let mut user = user.args(["task", "exec", "b", "--", "sh", "-c", inside]).spawn().unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(1));
+    project.sh("touch $ROOT/leave");
+    user.wait().unwrap();
+    project.sh("iop-agent integrate retry b; iop-agent run");
+    assert_eq!(project.sh("cat f; wc -l < $ROOT/runs"), "0\na\nb\n1\n");
+}
+
+#[test]
+fn old_work_never_lands_as_that_of_an_edited_command() {
+    let project =
+        with_plan("task = [{id = 'a', run = 'echo old > f', verify = 'test -e $ROOT/go'}]");
+    project.iop(&["run"]).exits(1);
+    project.sh("sed -i s/old/new/ iop.toml; touch $ROOT/go; iop-agent integrate retry a; iop-agent integrate");
+    project.iop(&["run"]).exits(2).says("--new");
+}
+
+#[test]
+fn a_fork_of_a_stacked_task_waits_for_the_task_below() {
+    let project = with_plan("");
+    project.sh("touch $(iop-agent task new a)/a; iop-agent task submit a; iop-agent task new --defer b --on a
+        touch $(iop-agent task fork b c)/c; iop-agent task submit c; iop-agent integrate defer a");
+    project.iop(&["task", "stop", "a"]).exits(0);
+    project.iop(&["integrate"]);
+    assert!(!project.has("c"));
+    project.sh("iop-agent integrate retry a; iop-agent integrate");
+    assert!(project.has("a") && project.has("c"));
+}
+
+#[test]
+fn tries_may_delete_what_their_predecessor_made() {
+    let project = with_plan(
+        "task = [{id = 'a', run = 'echo a > made'}, {id = 'b', after = 'a', tries = 2, run = 'rm made'}]",
+    );
+    project.iop(&["run"]).exits(0).says("2 landed");
+    assert!(!project.has("made"));
+}
+
+#[test]
+fn the_branch_of_a_task_that_landed_twice_has_both_parts() {
+    let project = with_plan("");
+    project.sh("echo 1 > $(iop-agent task new a)/one; iop-agent task submit a; iop-agent integrate
+        echo 2 > $(iop-agent task path a)/two; iop-agent task submit a; iop-agent task branch a before
+        iop-agent integrate; iop-agent task branch a after");
+    assert_eq!(project.sh("git show before:one before:two after:one after:two"), "1\n2\n1\n2\n");
+}
+
+#[test]
+fn a_plans_templates_hold_for_every_command() {
+    let project = with_plan("");
+    project.write(
+        "../plan.toml",
+        "review = 'grep strict'\ntemplates.reviewer = 'strict'\ntask = [{id = 'a'}]",
+    );
+    project.iop(&["run", "../plan.toml"]);
+    project.sh("touch $(iop-agent task path a)/a");
+    project.iop(&["task", "submit", "a"]).exits(0).says("queued");
+}

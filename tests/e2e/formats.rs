@@ -9,7 +9,10 @@ const FIXTURES: [&[u8]; 1] = [include_bytes!("../fixtures/state-0.1.0.tar.gz")];
 
 fn in_mnt(project: &Project, script: &str) -> Ran {
     let end = "for view in /mnt/state/*/views/*/repo; do umount -l $view 2>/dev/null || true; done";
-    let script = format!("mount -t tmpfs tmpfs /mnt; cd /mnt; trap '{end}' EXIT; {script}");
+    // Other tests have the same paths, so each needs its own short names for them.
+    let links = "mkdir -pm 700 /tmp/iop-0; mount -t tmpfs -o mode=700 tmpfs /tmp/iop-0";
+    let script =
+        format!("{links}; mount -t tmpfs tmpfs /mnt; cd /mnt; trap '{end}' EXIT; {script}");
     let mut unshare = project.command("unshare");
     Ran::of(unshare.env("IOP_STATE_DIR", "/mnt/state").args(["-Urm", "sh", "-ec", &script]))
 }
@@ -79,7 +82,9 @@ fn a_released_task_in_any_state_carries_on_to_its_end() {
     let script = r#"touch ../go; { iop-agent status 2>&1 | grep 'rolled back the interrupted landing'
         iop-agent task diff synced --revision 1 | grep +synced; iop-agent task diff synced | grep +both
         iop-agent task submit open; iop-agent task submit edited; iop-agent task approve manual
-        iop-agent integrate retry failed; iop-agent run ../second.toml
+        iop-agent integrate retry failed
+        iop-agent run ../second.toml | grep 'checking.*the machine restarted'
+        iop-agent task submit checking; iop-agent run ../second.toml
         iop-agent task sync conflict; iop-agent task exec conflict -- sh -c 'seq 9 | sed 1csettled >b'
         iop-agent task submit conflict; iop-agent run ../first.toml; iop-agent integrate retry undone
         iop-agent task show running | grep 'taken over from an earlier release as running'; } >&2

@@ -235,3 +235,38 @@ fn after_a_sync_git_is_in_a_real_conflict_and_only_real_markers_block() {
         assert_eq!(project.read("doc"), quoted + "user\ntask\n");
     }
 }
+
+#[test]
+fn a_sync_hides_nothing_from_the_gate() {
+    let project = workspace();
+    for (id, script, said) in [
+        ("pull", "git pull -q --no-rebase --no-edit origin main", "others' commits"),
+        ("reset", "git checkout -q HEAD~ -- f", "undoes your uncommitted edits"),
+        ("move", "mv key.o key", "puts your ignored files"),
+        (
+            "pop",
+            "echo 1 >h; git stash -q; echo 2 >h; git commit -qam 2; ! git stash pop",
+            "markers",
+        ),
+    ] {
+        project.task(id);
+        project.exec(id, script).exits(0);
+        project.iop(&["task", "sync", id]).exits(2).says(said);
+    }
+    project.sh(
+        "! iop-agent task submit move; iop-agent integrate retry move; iop-agent task sync move",
+    );
+    project.sh("git stash -q; git pull -q --no-rebase --no-edit origin main; git stash pop -q");
+    project.iop(&["task", "sync", "pull"]).exits(0);
+}
+
+#[test]
+fn a_copy_of_an_ignored_file_is_named_and_a_builds_copy_of_source_is_not() {
+    let cases = [
+        ("sed -i.bak s/2/3/ key.o", "!MovedFromIgnored key.o.bak"),
+        ("mv key.o old; echo >key.o", "!MovedFromIgnored old"),
+        ("cat key.o >d/copy", "!MovedFromIgnored d/copy"),
+        ("mkdir build; cp -a d build; rm d/x", ""),
+    ];
+    assert_findings(&workspace(), "overlay", &cases);
+}

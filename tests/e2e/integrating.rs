@@ -31,7 +31,7 @@ fn a_conflict_names_its_rival_and_is_settled_in_the_view() {
         project
             .exec("t3", "cat cache/c d; tail -1 a; git status --porcelain")
             .exits(0)
-            .says("warm\nB\n M a\n?? c\n");
+            .says("warm\nB\nUU a\n?? c\n");
         project.iop(&["task", "submit", "t3"]).exits(3).says("conflict markers in a");
         project.exec("t3", "sed -i '/^[<=>]/d' a").exits(0);
         project.iop(&["task", "submit", "t3"]).exits(0);
@@ -135,6 +135,9 @@ fn drift_any_blocks_on_outside_source_and_not_on_landings() {
     project.write("elsewhere", "");
     project.iop(&["integrate"]).exits(1).says("drift in elsewhere");
     project.sh("iop-agent integrate retry c; iop-agent integrate; test -e c");
+    // The verify stands in for a user who edits meanwhile.
+    project.write("iop.toml", "drift = 'any'\nguard = 'off'\nverify = 'touch $ROOT/repo/late'");
+    project.iop(&["run", "-t", "touch d"]).exits(1).says("drift in late");
 }
 
 #[test]

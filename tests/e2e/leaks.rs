@@ -63,3 +63,13 @@ fn a_file_whose_rule_a_landing_took_away_stays_out_until_the_user_tracks_it() {
     project.iop(&["run", "-t", "echo t >>d/key.o"]).exits(0);
     assert_eq!(project.read("d/key.o"), "hunter2\nt\n");
 }
+
+#[test]
+fn gc_takes_an_untracked_file_out_of_the_store_once_it_is_hidden() {
+    let project = sample();
+    project.sh("mkdir keys; echo hunter2 >keys/a; iop-agent run -t 'echo t >>a'; iop-agent gc");
+    project.exec("t1", "grep hunter2 keys/a").exits(0);
+    project.sh("iop-agent task unmount t1; echo 'hide = [\"keys/\"]' >iop.toml");
+    project.iop(&["gc"]).exits(0).says("whose history has the hidden keys/a");
+    project.sh("! grep -r hunter2 $ROOT/state; iop-agent integrate undo t1");
+}

@@ -175,6 +175,18 @@ fn long_work_blocks_no_call_and_resumes_in_the_next_server() {
 }
 
 #[test]
+fn an_idle_server_leaves_an_interrupted_run_alone() {
+    let project = Project::new(&[]);
+    let mut client = McpClient::new(&project);
+    client.call("wait", json!({"seconds": 0}));
+    project.sh(
+        "iop-agent run -t 'echo >>$ROOT/starts; sleep 600' >/dev/null 2>&1 &
+        until [ -e $ROOT/starts ]; do sleep .05; done; kill $!; ! wait $!; sleep 1.5",
+    );
+    assert_eq!(project.sh("wc -l <$ROOT/starts"), "1\n");
+}
+
+#[test]
 fn a_slow_landing_goes_on_after_its_call_and_a_later_one_has_its_result() {
     let project = Project::new(&[("iop.toml", &format!("verify = '{HELD}'"))]);
     let mut client = McpClient::new(&project);

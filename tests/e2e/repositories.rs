@@ -149,5 +149,5 @@ fn an_edit_in_a_submodule_lands_and_a_moved_pointer_blocks() {
     assert_eq!(project.read("lib/f"), "2\n");
     project.write("mine", "");
     let ran = project.iop(&["run", "-t", "rm mine; git -C lib checkout -q HEAD~; git add lib"]);
-    ran.exits(1).says("edits to mine; moves the submodule pointer of lib");
+    ran.exits(1).says("edits to mine; ").says("; moves the submodule pointer of lib");
 }

@@ -8,7 +8,7 @@ fn a_cache_of_an_edit_that_was_taken_back_is_stale_in_the_candidate() {
     for isolation in ["overlay", "clone", "worktree"] {
         let project = Project::new(&[("a", "bad\n"), (".gitignore", "out\n")]);
         let worker = "sleep 0.05; echo good > a; cp a out; sleep 0.05; git checkout a; touch new";
-        let verify = "if test a -nt out; then cp a out; fi; grep good out";
+        let verify = "if ! test out -nt a; then cp a out; fi; grep good out";
         let arguments = ["run", "--isolation", isolation, "--verify", verify, "-t", worker];
         project.iop(&arguments).exits(1).says("verify exited 1");
     }

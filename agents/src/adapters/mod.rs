@@ -36,7 +36,7 @@ pub fn attach_command(conversation: &Conversation) -> Result<Vec<OsString>> {
         AgentProgram::Claude => launch.push(["claude", "--resume", id]),
         AgentProgram::Codex => launch.push(["codex", "--no-daemon", "resume", id]),
         AgentProgram::Opencode => {
-            launch.push(["opencode", "--session", id]);
+            launch.push(["env", &opencode::attach_variable()?, "opencode", "--session", id]);
             launch.push(opencode::has_shared_server()?.then_some("--standalone"));
         }
         program @ AgentProgram::Acp(_) => {

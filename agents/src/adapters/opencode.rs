@@ -48,10 +48,22 @@ pub fn launch(turn: &Turn, checks: &AllowedChecks) -> Result<Launch> {
     Ok(launch)
 }
 
-fn settings(turn: &Turn, checks: &AllowedChecks) -> Result<Value> {
+/// The variable for any opencode in a task, as `NAME=VALUE`.
+pub fn attach_variable() -> Result<String> {
+    Ok(format!("{SETTINGS}={}", Value::from(task_settings()?)))
+}
+
+fn task_settings() -> Result<Map<String, Value>> {
     let inherited = env::var(SETTINGS).ok().filter(|it| !it.trim().is_empty());
     let mut settings: Map<_, _> = serde_json::from_str(inherited.as_deref().unwrap_or("{}"))
         .map_err(|error| Error::new(format!("{SETTINGS} is no JSON object: {error}")))?;
+    // Its undo history is keyed by path, so tasks would share one, with each other and the user.
+    settings.insert("snapshot".into(), false.into());
+    Ok(settings)
+}
+
+fn settings(turn: &Turn, checks: &AllowedChecks) -> Result<Value> {
+    let mut settings = task_settings()?;
     let mut rules = match settings.remove("permission") {
         Some(Value::Object(rules)) => rules,
         all => all.map(|it| ("*".to_owned(), it)).into_iter().collect(),
@@ -71,8 +83,6 @@ fn settings(turn: &Turn, checks: &AllowedChecks) -> Result<Value> {
         rules.extend(tools.map(|it| (it.to_owned(), json!("deny"))));
     }
     settings.insert("permission".into(), rules.into());
-    // Its undo history is keyed by path, so tasks would share one, with each other and the user.
-    settings.insert("snapshot".into(), false.into());
     Ok(settings.into())
 }
 

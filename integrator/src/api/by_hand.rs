@@ -22,10 +22,8 @@ impl RunApi<'_> {
                     "{id} comes after {other}, which is not before it"
                 ))
                 .hint("list each task below those that it waits for"));
-            } else if !later.remove(id) {
-                return Err(Error::usage(format!("the id {id} is given twice"))
-                    .hint("give each task its own"));
             }
+            later.remove(id);
         }
         let locked = WorkspaceLock::take(self.0)?;
         locked.require_own_tree()?;

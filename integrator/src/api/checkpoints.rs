@@ -1,6 +1,5 @@
 //! Checkpoints: taking one, going back to one, comparing with one, and forking.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use iop_overlay::freeze::Frozen;
@@ -63,22 +62,8 @@ impl CheckpointApi<'_> {
         at: Option<&str>,
         specs: Vec<Spec>,
     ) -> Result<Vec<(Task, PathBuf)>> {
-        let mut seen = HashSet::new();
-        if let Some(Spec { id, .. }) = specs.iter().find(|it| !seen.insert(&it.id)) {
-            return Err(
-                Error::usage(format!("the id {id} is given twice")).hint("give each task its own")
-            );
-        }
         let keys = fork::fork(self.0, &self.task(task)?, at, specs)?;
-        let open = |key| advance::open_view(self.0, key).map(|(task, view)| (task, view.path()));
-        let made = keys.chunks(AT_ONCE).flat_map(|keys| {
-            std::thread::scope(|threads| {
-                let opening =
-                    Vec::from_iter(keys.iter().map(|key| threads.spawn(move || open(key))));
-                Vec::from_iter(opening.into_iter().map(|it| it.join().expect("it does not panic")))
-            })
-        });
-        made.collect()
+        advance::open_views(self.0, &keys, AT_ONCE)
     }
 
     /// How the source in a task's view differs from that in one of its checkpoints.

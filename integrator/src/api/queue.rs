@@ -8,7 +8,7 @@ use iop_overlay::{RepoPath, Result};
 use crate::advance;
 use crate::branch::{self, NewBranch};
 use crate::collect;
-use crate::flow::retire;
+use crate::flow::{retire, tries};
 use crate::land::Choice;
 use crate::ledger::Survive;
 use crate::lock::Lock;
@@ -96,6 +96,7 @@ impl QueueApi<'_> {
         let task = rules::refresh_locked(&locked, task)?;
         let present = task.was_turned_away().then(|| locked.pin(&task.options)).transpose()?;
         let event = TaskEvent::Retried { seen: present.as_ref().map(|it| it.0) };
+        tries::resume(res, &task)?;
         let task = res.ledger.append(key, Survive::PowerCut, event)?;
         drop(locked);
         Ok((if task.stage() == Stage::Checking { advance::advance(res, key)? } else { task }, None))

@@ -1,6 +1,5 @@
 //! What can be done to one task.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -36,13 +35,8 @@ impl TaskApi<'_> {
         deferred: bool,
         jobs: usize,
     ) -> Result<Vec<(Task, PathBuf)>> {
-        let (res, mut seen) = (self.0, HashSet::new());
+        let res = self.0;
         let ids: Vec<_> = specs.iter().map(|spec| spec.id.clone()).collect();
-        if let Some(id) = ids.iter().find(|id| !seen.insert(*id)) {
-            return Err(
-                Error::usage(format!("the id {id} is given twice")).hint("give each task its own")
-            );
-        }
         let locked = WorkspaceLock::take(res)?;
         for name in specs.iter().filter_map(|spec| spec.on.as_ref()) {
             let below = res.ledger.read(|rows| rows.named(name))?;
@@ -62,18 +56,7 @@ impl TaskApi<'_> {
             })?;
         }
         drop(locked);
-        let open = |key| advance::open_view(res, key).map(|(task, view)| (task, view.path()));
-        let made = keys.chunks(jobs).flat_map(|keys| {
-            std::thread::scope(|threads| {
-                let opening: Vec<_> =
-                    keys.iter().map(|key| threads.spawn(move || open(key))).collect();
-                opening
-                    .into_iter()
-                    .map(|it| it.join().expect("it does not panic"))
-                    .collect::<Vec<_>>()
-            })
-        });
-        let made: Result<Vec<_>> = made.collect();
+        let made = advance::open_views(res, &keys, jobs);
         // A task without a view has no work to lose, and would hold up the queue.
         for key in keys.iter().filter(|_| made.is_err()) {
             if views::find(&res.storage, key)?.is_none() {
@@ -168,10 +151,10 @@ impl TaskApi<'_> {
         let (res, key) = (self.0, &self.key(name)?);
         let (_claim, locked) = (res.storage.require_claim(key)?, WorkspaceLock::take(res)?);
         let task = res.ledger.task(key)?;
-        if !matches!(task.state, TaskState::Trying | TaskState::Picking) {
+        if !task.is_tried() {
             return Err(task.refusal("has no tries to pick from"));
         }
-        let picked = tries::take_over(&locked, &task, &tries::passed(res, &task, number)?)?;
+        let picked = tries::take_over(&locked, &task, &tries::eligible(res, &task, number)?)?;
         drop(locked);
         task.tries.iter().try_for_each(|key| stop::end_try(res, key))?;
         Ok(picked)

@@ -52,6 +52,7 @@ impl Situation {
             self.scheduling || self.claimed.contains(&it.key) || self.draining && !it.is_automatic()
         };
         let due = self.tasks().iter().filter(|it| self.step_for(it, goal).is_some());
-        due.filter(|it| !is_attended(it)).map(|it| it.key.clone()).collect()
+        let impatient = self.patience_ends().filter(|_| goal == Goal::Land).map(|it| it.0);
+        due.chain(impatient).filter(|it| !is_attended(it)).map(|it| it.key.clone()).collect()
     }
 }

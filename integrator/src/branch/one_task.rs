@@ -8,7 +8,8 @@ use bstr::{BString, ByteSlice};
 use gix::ObjectId;
 use iop_overlay::snapshot::Pinned;
 use iop_overlay::{
-    Contents, Error, Fault, Operation, RepoPath, Result, Snapshot, Version, View, git, path,
+    ChangeSet, Contents, Error, Fault, Hash, Operation, RepoPath, Result, Snapshot, Version, View,
+    git, path,
 };
 
 use super::files::{GitFiles, PathContent};
@@ -16,8 +17,9 @@ use super::import::{FastImport, describe};
 use super::write::{NewBranch, create_all, reference, refuse_taken};
 use crate::flow::changes::ViewChanges;
 use crate::flow::gate;
+use crate::operations::compose;
 use crate::resources::Resources;
-use crate::task::{Task, some_of};
+use crate::task::{Task, TaskEvent, some_of};
 use crate::views;
 
 /// Of the commits that iop-agent makes in a view, which hold others' work.
@@ -62,7 +64,12 @@ pub fn write_task(res: &Resources, task: &Task, name: Option<&str>) -> Result<Ta
         return Err(Error::of(Fault::Refused, message).hint("settle them in its view first"));
     }
     let changes = ViewChanges::read(&res.storage, task, &view)?;
-    let (snapshot, operations) = (&*changes.snapshot, &changes.operations[..]);
+    let (snapshot, mut operations) = (&*changes.snapshot, Vec::new());
+    for earlier in landed_earlier(res, task, snapshot.id)? {
+        compose(&mut operations, &earlier.operations);
+    }
+    compose(&mut operations, &changes.operations);
+    let operations = &operations[..];
     TaskWork { task, snapshot, operations, contents: &changes, view: Some(&view) }.write(name)
 }
 
@@ -71,13 +78,19 @@ pub fn write_revision(res: &Resources, task: &Task, name: Option<&str>) -> Resul
     let (storage, revision) =
         (&res.storage, task.revision().ok_or_else(|| task.refusal("has no work"))?);
     let freed = |error: Error| error.hint("gc frees the work of finished tasks");
-    let change_set = storage.change_set(revision.change_set).map_err(freed)?;
+    let mut parts = landed_earlier(res, task, revision.base.snapshot)?;
+    parts.push(storage.change_set(revision.change_set).map_err(freed)?);
     let snapshot = storage.snapshot(revision.base.snapshot).map_err(freed)?;
     let had_view = views::find(storage, &task.key)?.is_some();
     let view =
         (had_view || task.start.is_some()).then(|| views::enter(res, &task.key)).transpose()?;
     let own = view.as_deref().filter(|it| it.record.snapshot == snapshot.id);
-    let (operations, contents) = (&change_set.operations[..], &change_set);
+    let mut operations = Vec::new();
+    parts.iter().for_each(|part| compose(&mut operations, &part.operations));
+    let find = |hash| parts.iter().find_map(|it| it.find(hash));
+    let contents =
+        &|hash| find(hash).ok_or_else(|| Error::new(format!("no revision has content {hash}")));
+    let operations = &operations[..];
     let written =
         TaskWork { task, snapshot: &snapshot, operations, contents, view: own }.write(name);
     drop(view);
@@ -86,6 +99,31 @@ pub fn write_revision(res: &Resources, task: &Task, name: Option<&str>) -> Resul
         let _ = views::unmount(storage, &task.key, Duration::ZERO);
     }
     written
+}
+
+/// The revisions that a task landed before its present work, which stands on `snapshot`.
+fn landed_earlier(res: &Resources, task: &Task, snapshot: Hash) -> Result<Vec<ChangeSet>> {
+    let standing = res.ledger.read(|rows| rows.standing(&task.key))?.len();
+    let wanted = standing.saturating_sub(task.has_landed().into());
+    if wanted == 0 {
+        return Ok(Vec::new());
+    }
+    let (timeline, mut landed) = (res.ledger.read(|rows| rows.timeline(&task.key))?, Vec::new());
+    for (at, entry) in timeline.iter().enumerate() {
+        match entry.event {
+            TaskEvent::Landed { .. } => {
+                landed.extend(Task::replay(&timeline[..at])?.revision().cloned())
+            }
+            TaskEvent::Undone { .. } => drop(landed.pop()),
+            _ => {}
+        }
+    }
+    if landed.len() != standing || landed.iter().any(|it| it.base.snapshot != snapshot) {
+        let message = format!("{} has landed work that was made on another snapshot", task.id());
+        return Err(Error::of(Fault::Refused, message)
+            .hint("land the rest, and `iop-agent branch NAME` commits each part"));
+    }
+    landed[..wanted].iter().map(|it| res.storage.change_set(it.change_set)).collect()
 }
 
 impl TaskWork<'_> {

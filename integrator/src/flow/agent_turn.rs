@@ -89,6 +89,11 @@ pub fn take(res: &Resources, command: &RoleCommand, request: AgentRequest) -> Re
         let live = LiveTurn { activity: String::new(), used: task.agent.used };
         let (report, waits) = Default::default();
         let mut host = TaskHost { res, command, agent, log, task, live, report, waits };
+        // What a killed turn had used was paid for all the same.
+        if let Some(left) = LiveTurn::read(&res.storage, key) {
+            host.report.added = left.used.since(host.task.agent.used);
+            host.store()?;
+        }
         let ended = host.converse(&request);
         res.rate_limits.lift(key);
         LiveTurn::remove(&res.storage, key);

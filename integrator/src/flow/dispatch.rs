@@ -25,7 +25,8 @@ pub fn add(
     first: impl FnOnce(&Rows) -> Result<()>,
 ) -> Result<Vec<TaskKey>> {
     let res = locked.res;
-    res.host.admit(&specs, &options.scope, &res.storage.state)?;
+    let as_run = specs.iter().map(|spec| overrides.lay_over(spec.clone()));
+    res.host.admit(as_run, &options.scope, &res.storage.state)?;
     res.ledger.read(|rows| super::other_revision::admit(rows, &specs, overrides))?;
     // Tasks that were ready before these came get the earlier ordinals.
     if !specs.is_empty() {

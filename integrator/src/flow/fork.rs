@@ -46,13 +46,20 @@ pub fn fork(
     res.ledger.write(Survive::PowerCut, |rows| {
         let run = start::by_hand(rows, &ids)?;
         rows.enter_run(&run)?;
+        // A fork holds the same work of others, so it may land only when its source could.
+        let stacking = source.stacked.filter(|it| !it.landed && !source.is_finished());
         let add = |spec| {
-            let key =
-                rows.add(run.number, spec, &overrides, Vec::new(), &source.options)?.key.clone();
+            let spec = Spec { on: source.spec.on.clone().filter(|_| stacking.is_some()), ..spec };
+            let before = source.predecessors.clone();
+            let key = rows.add(run.number, spec, &overrides, before, &source.options)?.key.clone();
             rows.append(
                 &key,
                 TaskEvent::Dispatched { pin: checkpoint.pin, deferred: true, inherited: None },
             )?;
+            if let Some(stacking) = stacking {
+                let (on, inherited) = (Some(stacking.change_set), checkpoint.inherited.clone());
+                rows.append(&key, TaskEvent::Stacked { on, inherited })?;
+            }
             let (from, checkpoint) = (from.clone(), checkpoint.clone().into());
             rows.append(&key, TaskEvent::Forked { from, checkpoint }).map(|_| key)
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use iop_overlay::freeze::{self, Finding, FindingKind, Inspection};
 use iop_overlay::snapshot::LeftOut;
-use iop_overlay::{ChangeSet, Error, Operation, RepoPath, Result, View, path};
+use iop_overlay::{ChangeSet, Error, Fault, Operation, RepoPath, Result, Snapshot, View, path};
 
 use super::changes::ViewChanges;
 use crate::resources::Resources;
@@ -128,6 +128,46 @@ impl ViewFindings {
         })
     }
 
+    /// A sync makes a view with a new history, in which none of this could be found again. So it is
+    /// refused, unless the user has accepted it or the workspace has caught up with it.
+    pub fn refuse_sync(
+        mut self,
+        task: &Task,
+        changes: &ViewChanges,
+        present: &Snapshot,
+    ) -> Result<()> {
+        let (before, synced) = (&*changes.snapshot, task.synced.as_deref().unwrap_or_default());
+        let is_accepted = task.waived == Some(changes.hash());
+        let head = |snapshot: &Snapshot, at: &RepoPath| {
+            let root = snapshot.scope().tree_path(at).ok()?;
+            snapshot.about.repositories.iter().find(|it| it.root == root)?.head.commit.clone()
+        };
+        self.found.retain_mut(|finding| {
+            match finding.kind {
+                FindingKind::ConflictMarkers => finding.paths.retain(|at| !synced.contains(at)),
+                _ if is_accepted => return false,
+                // The new view gets these too.
+                FindingKind::Stash | FindingKind::SideBranch => return false,
+                FindingKind::OthersCommits => {
+                    finding.paths.retain(|at| before.version(at) == present.version(at));
+                }
+                FindingKind::SubmodulePointer => {
+                    finding.paths.retain(|at| head(before, at) == head(present, at));
+                }
+                _ => return true,
+            }
+            !finding.paths.is_empty()
+        });
+        self.half_written.retain(|_| !is_accepted);
+        self.blocker(task.id()).map_or(Ok(()), |found| {
+            let id = task.id();
+            Err(Error::of(Fault::Refused, format!("{id} cannot be synced: {}", found.summary))
+                .hint(format!(
+                    "put that right in its view; `iop-agent task submit {id}` says more"
+                )))
+        })
+    }
+
     /// What stays behind in the view's git, beside the work that lands.
     pub fn left_out(&self) -> Vec<LeftOut> {
         let mut all = Vec::new();
@@ -183,7 +223,7 @@ fn describe(kind: FindingKind, id: &str) -> (&'static str, String) {
             "moves to an ignored place",
             "That would land as a deletion. `git add -f` in the view makes the new path land:",
         ),
-        MovedFromIgnored => ("moves your ignored files into the source, as", "They were:"),
+        MovedFromIgnored => ("puts your ignored files into the source, as", "They were:"),
         Untracked => (
             "stops tracking",
             "Only files land, never git's index. Run `git rm --cached` in the workspace yourself.",
@@ -211,7 +251,7 @@ fn predecessors_work(res: &Resources, task: &Task) -> Result<Vec<ChangeSet>> {
     res.ledger.read(|rows| {
         while let Some(key) = pending.pop() {
             if let Some(found) = rows.find(&key)?.filter(|_| seen.insert(key.clone())) {
-                pending.extend(found.predecessors.iter().cloned());
+                pending.extend(found.predecessors.iter().chain(found.anchor()).cloned());
                 landings.extend(rows.standing(&key)?);
             }
         }

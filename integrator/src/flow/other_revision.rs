@@ -10,7 +10,9 @@ use crate::task::Task;
 pub fn admit(rows: &Rows, specs: &[Spec], overrides: &Overrides) -> Result<()> {
     for spec in specs {
         if overrides.from.is_some()
-            && (!spec.after.is_empty() || spec.on.is_some() || spec.tries > 1)
+            && (!spec.after.is_empty()
+                || spec.on.is_some()
+                || overrides.tries.unwrap_or(spec.tries) > 1)
         {
             return Err(Error::usage(format!(
                 "{} has `after`, `on` or `tries`, which `--from` does not allow",

@@ -3,7 +3,7 @@
 use iop_overlay::freeze::{self, FindingKind, Inspection};
 use iop_overlay::gc::Sweep;
 use iop_overlay::stat::Stat;
-use iop_overlay::view::REPLACING;
+use iop_overlay::view::{Backing, REPLACING};
 use iop_overlay::{Error, Fault, Operation, Result, View, disk, path};
 
 use super::changes::ViewChanges;
@@ -194,7 +194,9 @@ pub fn discard(res: &Resources, key: &TaskKey) -> Result<Task> {
     drop(locked);
     let Some(owned) = owned else { return Ok(task) };
     let (view, frozen) = (&owned.view, frozen.unwrap_or_default());
-    let is_full = disk::free_space(&storage.state.dir) < view.disk_use().max(kept::LARGE);
+    // Sealing an overlay copies nothing.
+    let copied = if view.record.backing == Backing::Overlay { 0 } else { view.disk_use() };
+    let is_full = disk::free_space(&storage.state.dir) < copied.max(kept::LARGE);
     let kept = match is_full {
         true => Err(Error::new("the disk is nearly full")),
         false => kept::keep(res, &task, view, &frozen.left_out, &frozen.operations),

@@ -268,7 +268,13 @@ pub fn by_hand(rows: &Rows, ids: &[String]) -> Result<Run> {
     let mut run = rows.newest_run(&Origin::ByHand)?;
     let last = rows.last_run()?.number;
     run.take_if(|run| run.number != last);
+    let mut seen = HashSet::new();
     for id in ids {
+        if !seen.insert(id) {
+            return Err(
+                Error::usage(format!("the id {id} is given twice")).hint("give each task its own")
+            );
+        }
         let tasks = rows.namesakes(id)?;
         if let Some(task) = tasks.first().filter(|it| !it.is_finished() || it.has_newer_edits()) {
             let message = format!("there is a task {id} already: it is {}", task.stage());

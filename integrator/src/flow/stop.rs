@@ -18,7 +18,7 @@ pub fn stop(res: &Resources, key: &TaskKey) -> Result<Task> {
     let mut keys = vec![key.clone()];
     if task.state == TaskState::Trying {
         let at_work = tries::all(res, &task)?.into_iter().filter(|it| it.is_automatic());
-        keys = at_work.map(|it| it.key.clone()).collect();
+        keys.extend(at_work.map(|it| it.key.clone()));
     }
     res.ledger.write(Survive::PowerCut, |rows| {
         keys.iter().try_for_each(|key| rows.append(key, TaskEvent::Stopped).map(drop))

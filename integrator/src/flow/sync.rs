@@ -6,6 +6,7 @@ use iop_overlay::view::{Foundation, REPLACING};
 use iop_overlay::{Error, Operation, Result, Snapshot, View, view};
 
 use super::changes::ViewChanges;
+use super::honesty::ViewFindings;
 use super::stack::Footing;
 use crate::cache;
 use crate::history::{History, MergeInputs};
@@ -44,6 +45,7 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
         Some(footing) => (footing.pin, storage.snapshot(footing.pin.snapshot)?),
         None => locked.pin(&task.options)?,
     };
+    ViewFindings::read(res, &task, view, &changes)?.refuse_sync(&task, &changes, &present)?;
     let mut history = History::between(&res.ledger, storage, pin_of(view), pin)?;
     let below = footing.as_ref().map(|it| &it.work);
     below.inspect(|work| history.assume(&work.operations));

@@ -8,7 +8,9 @@ use super::checkpoints;
 use crate::ledger::Survive;
 use crate::resources::Resources;
 use crate::role::RoleCommand;
-use crate::task::{AgentRecord, Blocker, BlockerKind, Revision, Role, Task, TaskEvent, TaskState};
+use crate::task::{
+    AgentRecord, Blocker, BlockerKind, Contest, Revision, Role, Task, TaskEvent, TaskState,
+};
 use crate::workspace_lock::WorkspaceLock;
 use crate::{kept, views};
 
@@ -47,6 +49,13 @@ pub fn all(res: &Resources, task: &Task) -> Result<Vec<Task>> {
     res.ledger.read(|rows| task.tries.iter().map(|key| rows.task(key)).collect())
 }
 
+/// Lets the tries go on that were stopped with their task.
+pub fn resume(res: &Resources, task: &Task) -> Result<()> {
+    let mut stopped = all(res, task)?.into_iter().filter(|it| it.stopped_in.is_some());
+    let event = || TaskEvent::Retried { seen: None };
+    stopped.try_for_each(|it| res.ledger.offer(&it.key, event()).map(drop))
+}
+
 /// Try `number`, counted from 1.
 pub fn numbered(res: &Resources, task: &Task, number: u32) -> Result<Task> {
     let key = task.tries.get((number as usize).wrapping_sub(1)).ok_or_else(|| {
@@ -56,12 +65,12 @@ pub fn numbered(res: &Resources, task: &Task, number: u32) -> Result<Task> {
     res.ledger.task(key)
 }
 
-/// Refuses a try that has not passed.
-pub fn passed(res: &Resources, task: &Task, number: u32) -> Result<Task> {
+/// Refuses a try that may not be picked.
+pub fn eligible(res: &Resources, task: &Task, number: u32) -> Result<Task> {
     let chosen = numbered(res, task, number)?;
-    match chosen.state {
-        TaskState::Contending { passed: true } => Ok(chosen),
-        _ => Err(chosen
+    match Contest::eligible(&all(res, task)?).contains(&(number as usize - 1)) {
+        true => Ok(chosen),
+        false => Err(chosen
             .refusal("has not passed")
             .hint(format!("`iop-agent task show {}` says which have", task.id()))),
     }
@@ -72,15 +81,13 @@ pub fn passed(res: &Resources, task: &Task, number: u32) -> Result<Task> {
 pub fn take_over(locked: &WorkspaceLock, task: &Task, chosen: &Task) -> Result<Task> {
     let (res, number) = (locked.res, chosen.try_of.as_ref().map_or(0, |it| it.number));
     let used = all(res, task)?.iter().fold(task.agent.used, |sum, it| sum + it.agent.used);
-    // The queue has more means against these than a trial has, so it meets them afresh.
-    let is_for_queue = |it: &&Blocker| chosen.was_turned_away() && it.kind != BlockerKind::Verify;
     let event = TaskEvent::Picked {
         agent: AgentRecord { used, ..chosen.agent.clone() }.into(),
         number,
         // The generation is of the try's own layer.
         revision: chosen.revision().map(|it| Revision { generation: None, ..it.clone() }),
         approval: chosen.approval.clone(),
-        blocker: chosen.blocker().filter(|it| !is_for_queue(it)).cloned().or_else(|| {
+        blocker: chosen.blocker().filter(|_| !chosen.is_unjudged()).cloned().or_else(|| {
             let discarded = Blocker::new(BlockerKind::Worker, "all its tries were discarded");
             chosen.is_finished().then_some(discarded)
         }),
@@ -107,10 +114,10 @@ pub fn ask(res: &Resources, task: &Task, script: &str) -> Result<Option<Task>> {
     let (view, mut listed) = (views::enter(res, &task.key)?, Vec::new());
     let snapshot = res.storage.snapshot(view.record.snapshot)?;
     let mut command = RoleCommand::new(res, task, Role::Picker, &view, &snapshot)?;
-    for (one, number) in all(res, task)?.iter().zip(1..) {
-        let revision =
-            one.revision().filter(|_| one.state == TaskState::Contending { passed: true });
-        let Some(revision) = revision else { continue };
+    let tries = all(res, task)?;
+    for at in Contest::eligible(&tries) {
+        let (one, number) = (&tries[at], at + 1);
+        let Some(revision) = one.revision() else { continue };
         let change_set = res.storage.change_set(revision.change_set)?;
         let diff = res.storage.task_file(&task.key, &format!("try-{number}.diff"))?;
         let patch = crate::patch::Patch::new(task.scope(), &change_set.operations, &change_set);
@@ -130,5 +137,5 @@ pub fn ask(res: &Resources, task: &Task, script: &str) -> Result<Option<Task>> {
     let said = crate::role::tail(&command.log, start, 1024);
     let number =
         said.lines().rev().find(|it| !it.trim().is_empty()).and_then(|it| it.trim().parse().ok());
-    passed(res, task, number.ok_or_else(|| Error::new("pick printed no number"))?).map(Some)
+    eligible(res, task, number.ok_or_else(|| Error::new("pick printed no number"))?).map(Some)
 }

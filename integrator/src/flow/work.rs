@@ -25,7 +25,7 @@ pub fn work(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> R
     checkpoints::before_work(res, task, view, role)?;
     let task = res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::Started { role })?;
     let mut command = RoleCommand::new(res, &task, role, view, snapshot)?;
-    let (templates, path) = (&res.rulebook.preferences.templates, agent_turn::directory(&command));
+    let (templates, path) = (crate::rules::templates(res, &task), agent_turn::directory(&command));
     let path = path.display().to_string();
     let prompt = match role {
         Role::Worker => templates.for_agent(&task, &path),

@@ -1,6 +1,6 @@
 //! The turn of a task that has tries: they are verified on one base, and one is picked.
 
-use iop_overlay::Result;
+use iop_overlay::{Fault, Result};
 
 use super::landing::{self, Fate};
 use super::landing_plan::{CallChecks, LandingPlan, Purpose, revision_of};
@@ -10,7 +10,7 @@ use crate::history::History;
 use crate::resources::Resources;
 use crate::rules;
 use crate::spec::Pick;
-use crate::task::{Blocker, BlockerKind, Contest, Task, TaskEvent};
+use crate::task::{Blocker, BlockerKind, Contest, Task, TaskEvent, TaskState};
 use crate::workspace_lock::WorkspaceLock;
 
 pub fn standing(res: &Resources, task: &Task) -> Result<(Contest, Vec<Task>)> {
@@ -30,6 +30,7 @@ pub fn take_turn(locked: WorkspaceLock, task: &Task, checks: &CallChecks) -> Res
                 Ok(Fate::Landed) => TaskEvent::TryPassed,
                 Ok(Fate::Undecided) => return Ok(()),
                 Ok(Fate::Blocked(blocker)) => TaskEvent::Blocked(blocker),
+                Err(error) if error.fault == Fault::Stopped => return Err(error),
                 Err(error) => TaskEvent::Blocked(Blocker::of_error(BlockerKind::Land, &error)),
             };
             return res.ledger.offer(&all[at].key, event).map(drop);
@@ -49,9 +50,12 @@ pub fn take_turn(locked: WorkspaceLock, task: &Task, checks: &CallChecks) -> Res
         }
         (Contest::Choose, _) => return await_person(),
     };
-    if let Err(error) = tries::take_over(&locked, &res.ledger.task(&task.key)?, &chosen) {
-        res.observer.notice(format!("{} cannot take over {}: {error}", task.id(), chosen.id()));
-        return await_person();
+    let task = res.ledger.task(&task.key)?;
+    if task.state != TaskState::Trying {
+        return Ok(());
+    } else if let Err(error) = tries::take_over(&locked, &task, &chosen) {
+        let blocker = Blocker { retry: true, ..Blocker::of_error(BlockerKind::Worker, &error) };
+        return res.ledger.offer(&task.key, TaskEvent::Blocked(blocker)).map(drop);
     }
     drop(locked);
     for key in &task.tries {
@@ -73,6 +77,9 @@ fn verify(locked: WorkspaceLock, one: Task, checks: &CallChecks) -> Result<Fate>
     plan.purpose = Purpose::Trial;
     std::thread::scope(|threads| {
         let verifier = &mut SpeculativeVerifier::new(res, threads, 1);
-        landing::carry_out(locked, plan, &history, &change_set.operations, verifier, checks)
+        let theirs = &change_set.operations;
+        let land =
+            |locked, plan| landing::carry_out(locked, plan, &history, theirs, verifier, checks);
+        super::unattended::carry_out(locked, plan, &history, theirs, checks, land)
     })
 }

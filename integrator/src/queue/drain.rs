@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::thread::ScopedJoinHandle;
 
-use iop_overlay::{Error, Result};
+use iop_overlay::{Error, Fault, Result};
 
 use super::batch::{BatchTurn, Batches};
 use super::landing::{self, Fate};
@@ -109,6 +109,9 @@ impl<'a> Integrator<'a> {
         let (ledger, _locked) = (&self.res.ledger, WorkspaceLock::take(self.res)?);
         if ledger.task(key)?.has_landed() {
             return Err(error);
+        } else if error.fault == Fault::Stopped {
+            // Such as a failed login, which is no task's fault.
+            return ledger.offer(key, TaskEvent::VerifyAbandoned).and(Err(error));
         } else if !ledger.read(|rows| rows.unreconciled())?.is_empty() {
             return Ok(Fate::Undecided);
         }
@@ -149,19 +152,18 @@ fn next_to_land(locked: &WorkspaceLock) -> Result<Option<Task>> {
     }
     dispatch::ready(locked)?;
     while let Some(task) = ledger.read(|rows| rows.head())? {
-        if task.state == TaskState::Trying && !ledger.read(|rows| rows.is_paused())? {
-            let task = rules::refresh_locked(locked, task)?;
-            return Ok((contest::standing(res, &task)?.0 != Contest::Undecided).then_some(task));
-        } else if !task.is_queued() {
+        if !task.is_queued() && task.state != TaskState::Trying {
             break;
-        }
-        if ledger.read(|rows| rows.is_early(&task))? {
+        } else if ledger.read(|rows| rows.is_early(&task))? {
             ledger.append(&task.key, Survive::Crash, TaskEvent::HeldBack)?;
             continue;
         }
-        let (task, paused) =
-            (rules::refresh_locked(locked, task)?, ledger.read(|it| it.is_paused())?);
-        return Ok(Some(task).filter(|task| task.is_queued() && !paused));
+        let task = rules::refresh_locked(locked, task)?;
+        let is_due = match task.state {
+            TaskState::Trying => contest::standing(res, &task)?.0 != Contest::Undecided,
+            _ => task.is_queued(),
+        };
+        return Ok((is_due && !ledger.read(|rows| rows.is_paused())?).then_some(task));
     }
     Ok(None)
 }

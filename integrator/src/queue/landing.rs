@@ -52,9 +52,7 @@ pub fn carry_out(
             break;
         }
         let present = locked.pin(&plan.task.options)?;
-        if rounds == 0 {
-            plan.compare_all(history, &present.1);
-        }
+        plan.compare_all(history, &present.1);
         let read_now = Some(read_fingerprints(&present.1)?);
         if plan.blocker.is_some() || !verifies || verified == read_now {
             break;

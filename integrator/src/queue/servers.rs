@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::candidate::CANDIDATE;
 use crate::resources::Resources;
-use crate::task::TaskKey;
+use crate::task::{Task, TaskKey};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -30,8 +30,8 @@ pub fn any_listens(res: &Resources) -> bool {
 }
 
 /// Waits until no task listens. Returns false if it was stopped first.
-pub fn wait_for_none(res: &Resources, stop: &AtomicBool) -> bool {
-    while !res.host.is_stopped() && !stop.load(Relaxed) {
+pub fn wait_for_none(res: &Resources, task: &Task, stop: &AtomicBool) -> bool {
+    while !res.host.is_stopped() && !stop.load(Relaxed) && !crate::role::is_halted(res, task) {
         if !any_listens(res) {
             return true;
         }

@@ -160,7 +160,7 @@ impl<'a> CheckRun<'a> {
         if pending.is_empty() {
             return Ok((Verified::PASSED, None));
         }
-        while !crate::role::is_halted(res, task) && servers::wait_for_none(res, stop) {
+        while servers::wait_for_none(res, task, stop) {
             let view = CandidateView::make(res, task, spec, base, [before, self.own])?;
             let ended = match self.set_up(&view)? {
                 Some(ended) => (ended, pending.first().copied()),

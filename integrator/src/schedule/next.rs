@@ -72,18 +72,11 @@ impl Situation {
                 return self.action(self.head()?);
             }
             TaskState::Trying => {
-                let tries = task.tries.iter().filter_map(|key| self.task(key));
-                return tries
-                    .filter_map(|it| self.action(it))
-                    .next()
-                    .or_else(|| Some(self.for_queue()));
+                let of_a_try = self.tries(task).into_iter().find_map(|it| self.action(it));
+                return of_a_try.or_else(|| Some(self.for_queue()));
             }
             TaskState::Picking => {
-                let passed = |key| {
-                    self.task(key)
-                        .is_some_and(|it| it.state == TaskState::Contending { passed: true })
-                };
-                let first = task.tries.iter().position(passed).map_or(1, |at| at + 1);
+                let first = Contest::eligible(&self.tries(task)).first().map_or(1, |at| at + 1);
                 let reason = format!("or another number; `task show {id}` compares the tries");
                 NextAction::new(Role::User, format!("task pick {id} {first}"), reason)
             }
@@ -191,7 +184,9 @@ fn unblock(task: &Task, id: &str, blocker: &Blocker) -> NextAction {
         BlockerKind::Scope if blocker.retry => {
             retry(Role::User, "if that is meant; else mend the view and submit")
         }
-        _ if task.stopped_in.is_some() => retry(Role::User, "go on from where it was stopped"),
+        _ if blocker.retry && task.stopped_in.is_some() => {
+            retry(Role::User, "go on from where it stopped")
+        }
         _ if blocker.retry => retry(Role::User, "remove the cause first"),
         BlockerKind::Conflict if task.synced.is_none() => NextAction::new(
             Role::Resolver,

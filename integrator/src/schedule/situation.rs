@@ -82,9 +82,12 @@ impl Situation {
         task.try_of.as_ref().and_then(|it| self.task(&it.task)).unwrap_or(task).ordinal
     }
 
+    pub fn tries(&self, task: &Task) -> Vec<&Task> {
+        task.tries.iter().filter_map(|key| self.task(key)).collect()
+    }
+
     pub fn contest(&self, task: &Task) -> Contest {
-        let tries: Vec<_> = task.tries.iter().filter_map(|key| self.task(key)).collect();
-        Contest::of(&task.spec.pick, &tries)
+        Contest::of(&task.spec.pick, &self.tries(task))
     }
 
     /// Whether a waiting task can start on the frozen work of the task below.

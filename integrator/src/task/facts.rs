@@ -12,7 +12,7 @@ use iop_overlay::{Hash, RepoPath, Scope, pin};
 use serde::{Deserialize, Serialize};
 
 use super::agent::AgentRecord;
-use super::blocker::Blocker;
+use super::blocker::{Blocker, BlockerKind};
 use super::settlement::Settlement;
 use super::words::display_as_stored;
 use crate::patch::Totals;
@@ -260,7 +260,7 @@ pub struct TaskFacts {
     /// How often it has taken in drift since it joined the queue.
     #[serde(default)]
     pub drift_merges: u32,
-    /// While `task stop` has it blocked: the state that a retry goes on from.
+    /// While `task stop` or a mishap has it blocked: the state that a retry goes on from.
     #[serde(default)]
     pub stopped_in: Option<TaskState>,
     #[serde(default)]
@@ -347,6 +347,26 @@ impl TaskFacts {
 
     pub fn has_started(&self) -> bool {
         self.state == TaskState::Running { started: true }
+    }
+
+    /// Whether its tries do its work, or will again once it is retried.
+    pub fn is_tried(&self) -> bool {
+        matches!(
+            self.stopped_in.as_ref().unwrap_or(&self.state),
+            TaskState::Trying | TaskState::Picking
+        )
+    }
+
+    /// Whether its worker's part is over, so that not even a retry runs it again.
+    pub fn is_past_worker(&self) -> bool {
+        use BlockerKind::{Review, Selfcheck, Worker};
+        match self.stopped_in.as_ref().unwrap_or(&self.state) {
+            _ if self.synced.is_some() => true,
+            TaskState::Open | TaskState::Running { .. } => false,
+            TaskState::Blocked(it) if matches!(it.kind, Worker | Selfcheck | Review) => false,
+            TaskState::Blocked(_) | TaskState::Waiting => self.revision().is_some(),
+            _ => true,
+        }
     }
 
     pub fn has_newer_edits(&self) -> bool {

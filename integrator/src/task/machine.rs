@@ -93,7 +93,7 @@ impl Task {
         let has_work = has_revision || task.dispatched.is_some();
         let in_review = *state == S::Reviewing
             || has_revision && task.blocker().is_some_and(|it| it.kind == BlockerKind::Review);
-        let is_tried = matches!(state, S::Trying | S::Picking);
+        let is_tried = task.is_tried();
         let (permitted, why) = match event {
             E::Added(_) | E::Migrated(_) => (false, "exists already"),
             E::Landed { .. } | E::Synced { .. } if task.overrides.from.is_some() => {
@@ -107,8 +107,12 @@ impl Task {
             E::Dispatched { .. } | E::Imported { .. } => {
                 (*state == S::Waiting && !has_work, "has begun already")
             }
-            E::HeldBack => (task.is_queued() || *state == S::Waiting, "is not queued"),
-            E::Stopped => (task.is_automatic() || task.is_queued(), "is not at work"),
+            E::HeldBack => {
+                (task.is_queued() || matches!(state, S::Waiting | S::Trying), "is not queued")
+            }
+            E::Stopped => {
+                (task.is_automatic() || task.is_queued() || *state == S::Trying, "is not at work")
+            }
             E::Reserved => (*state == S::Waiting && task.below().is_some(), "is not stacked"),
             E::Stacked { .. } | E::BelowLanded => (task.below().is_some(), "is not stacked"),
             E::Tried { .. } => {
@@ -117,7 +121,7 @@ impl Task {
             E::TryPassed => (matches!(state, S::Contending { .. }), "is no finished try"),
             E::PickAwaited => (*state == S::Trying, "has no tries at work"),
             E::Picked { .. } => (is_tried, "has no tries to pick from"),
-            E::Submitted | E::Synced { .. } | E::Rewound { .. } if is_tried => {
+            E::Submitted | E::Synced { .. } | E::Rewound { .. } | E::Told(_) if is_tried => {
                 (false, "is done by its tries")
             }
             E::Released => (*state == S::Waiting && has_revision, "is not held back"),
@@ -152,6 +156,7 @@ impl Task {
             }
             E::Retried { .. } => (task.blocker().is_some(), "is not blocked"),
             E::VerifyStarted | E::TurnedAway(_) => (task.is_queued(), "is not queued"),
+            E::DriftTakenIn { .. } if *state == (S::Contending { passed: false }) => (true, ""),
             E::DriftTakenIn { .. } | E::Settled(_) => (task.is_queued(), "is not queued"),
             E::VerifyAbandoned => (*state == S::Verifying, "is not being verified"),
             // A finished task lands again after an undo, or after the user took its work out.
@@ -239,6 +244,7 @@ impl Transition {
                 (task.inherited, task.failures) = (inherited.map(inherit), task.spec.attempts);
                 blocker.into_iter().for_each(|blocker| self.block(blocker));
             }
+            TaskEvent::HeldBack if task.state == TaskState::Trying => task.ordinal = None,
             TaskEvent::HeldBack => self.wait(),
             TaskEvent::Released => {
                 self.go_to_back();
@@ -269,7 +275,15 @@ impl Transition {
                 self.enter(TaskState::Checking { boot });
             }
             TaskEvent::Failed(blocker) => self.fail(blocker),
-            TaskEvent::Blocked(blocker) => self.block(blocker),
+            TaskEvent::Blocked(blocker) => {
+                // What keeps a later step from running is no reason to run its worker again.
+                let is_mishap = blocker.kind == BlockerKind::Worker && !blocker.superseded;
+                let resumes = task.is_automatic() || task.state == TaskState::Trying;
+                let state =
+                    (is_mishap && resumes && task.is_past_worker()).then(|| task.state.clone());
+                self.block(blocker);
+                self.task.stopped_in = state;
+            }
             TaskEvent::Submitted => {
                 // A person has taken over: a failure now is theirs to see.
                 task.failures = task.failures.max(task.spec.attempts);
@@ -310,13 +324,20 @@ impl Transition {
             }
             TaskEvent::Reserved => self.go_to_back(),
             TaskEvent::Stacked { on, inherited } => {
+                if on.is_none() {
+                    // A task below that has landed stays its predecessor.
+                    task.predecessors.pop_if(|_| task.stacked.is_none_or(|it| !it.landed));
+                    task.spec.on = None;
+                }
                 task.stacked = on.map(|change_set| Stacking { change_set, landed: false });
                 task.inherited = inherited;
-                if on.is_none() {
-                    (task.spec.on, _) = (None, task.predecessors.pop());
+            }
+            TaskEvent::BelowLanded => {
+                task.stacked.iter_mut().for_each(|it| it.landed = true);
+                if task.state == TaskState::Trying {
+                    self.join_line();
                 }
             }
-            TaskEvent::BelowLanded => task.stacked.iter_mut().for_each(|it| it.landed = true),
             TaskEvent::Tried { tries } => {
                 task.tries = tries;
                 self.join_line();
@@ -341,7 +362,9 @@ impl Transition {
             TaskEvent::DriftTakenIn { seen } => {
                 task.revisions.last_mut().into_iter().for_each(|revision| revision.seen = seen);
                 task.drift_merges += 1;
-                self.enter(TaskState::Queued);
+                if task.is_queued() {
+                    self.enter(TaskState::Queued);
+                }
             }
             TaskEvent::Settled(settlement) => {
                 task.settlement = settlement;
@@ -486,7 +509,10 @@ impl Transition {
         match blocker {
             Some(blocker) => self.fail(blocker),
             None if approved => self.queue(),
-            None => self.enter(TaskState::Reviewing),
+            None => {
+                self.task.feedback = None;
+                self.enter(TaskState::Reviewing);
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! What one task's state means for another's: stacked tasks, and the tries of a task. All is pure.
 
+use std::borrow::Borrow;
+
 use super::blocker::{Blocker, BlockerKind};
 use super::event::TaskEvent;
 use super::facts::{Stage, TaskState};
@@ -14,13 +16,19 @@ impl Task {
         below.stage() == Stage::Discarded || is_revised && !stacking.landed
     }
 
+    /// Whether a try was turned away before any check could judge it. The queue has more means
+    /// against that than a trial has: a resolver, and the user's word on drift.
+    pub fn is_unjudged(&self) -> bool {
+        self.was_turned_away() && self.blocker().is_some_and(|it| it.kind != BlockerKind::Verify)
+    }
+
     /// The event that the state of its [`anchor`](super::TaskFacts::anchor) now calls for, if any.
     pub fn consequence(&self, anchor: &Task) -> Option<TaskEvent> {
         if self.is_finished() {
             return None;
         } else if self.try_of.is_some() {
-            let is_open = matches!(anchor.state, TaskState::Trying | TaskState::Picking);
-            return (!is_open && !anchor.tries.is_empty()).then_some(TaskEvent::Discarded);
+            return (!anchor.is_tried() && !anchor.tries.is_empty())
+                .then_some(TaskEvent::Discarded);
         }
         let below = anchor;
         match self.stacked {
@@ -50,31 +58,42 @@ pub enum Contest {
     Won(usize),
     /// None passed. This one has come furthest, and the task takes over its work and its blocker.
     Lost(usize),
-    /// Some passed, and `pick` has to choose.
+    /// `pick` has to choose among the [eligible](Self::eligible) ones.
     Choose,
 }
 
 impl Contest {
     /// It follows from the tries' results alone, never from the order in which they came.
     pub fn of(pick: &Pick, tries: &[&Task]) -> Self {
-        let (mut at_work, mut passed) = (false, false);
+        let mut at_work = false;
         for (at, task) in tries.iter().enumerate() {
             match task.state {
                 TaskState::Contending { passed: false } => return Self::Verify(at),
                 TaskState::Contending { passed: true } if *pick == Pick::First => {
                     return Self::Won(at);
                 }
-                TaskState::Contending { passed: true } => passed = true,
-                TaskState::Blocked(_) | TaskState::Discarded { .. } => {}
+                TaskState::Contending { .. }
+                | TaskState::Blocked(_)
+                | TaskState::Discarded { .. } => {}
                 _ if *pick == Pick::First => return Self::Undecided,
                 _ => at_work = true,
             }
         }
         let progress = |at: &usize| (tries[*at].is_finished(), tries[*at].revision().is_none());
-        match (at_work, passed) {
-            (true, _) => Self::Undecided,
-            (_, true) => Self::Choose,
-            _ => Self::Lost((0..tries.len()).min_by_key(progress).unwrap_or(0)),
+        match Self::eligible(tries).first() {
+            _ if at_work => Self::Undecided,
+            Some(at) if *pick == Pick::First => Self::Won(*at),
+            Some(_) => Self::Choose,
+            None => Self::Lost((0..tries.len()).min_by_key(progress).unwrap_or(0)),
         }
+    }
+
+    /// The tries that may be picked: those that passed or, if none did, the unjudged ones.
+    pub fn eligible(tries: &[impl Borrow<Task>]) -> Vec<usize> {
+        let those = |are: fn(&Task) -> bool| {
+            Vec::from_iter((0..tries.len()).filter(|at| are(tries[*at].borrow())))
+        };
+        let passed = those(|it| it.state == TaskState::Contending { passed: true });
+        if passed.is_empty() { those(Task::is_unjudged) } else { passed }
     }
 }

@@ -10,15 +10,18 @@ use super::touched::read;
 use crate::git::Notes;
 use crate::layer::Filesystem;
 use crate::path::{self, printable};
-use crate::snapshot::{Index, Pinned};
+use crate::snapshot::{Index, Pinned, ROOT};
 use crate::stat::Stat;
 use crate::view::Backing;
-use crate::{Operation, Result};
+use crate::{Hash, Operation, Result};
+
+/// Shorter files can have the same content by chance.
+const TELLING: u64 = 8;
 
 impl Inspection<'_> {
     /// Source that went to an ignored place, and the user's ignored files that came out of one.
     pub(super) fn moved_files(&self) -> Result<[Finding; 2]> {
-        let (snapshot, scope, root) = (self.snapshot, self.snapshot.scope(), self.view.root());
+        let (snapshot, scope) = (self.snapshot, self.snapshot.scope());
         let operations = || self.frozen.operations.iter();
         let added: Vec<&Operation> = operations().filter(|it| it.old.is_none()).collect();
         let landing: BTreeSet<_> = added.iter().filter_map(|it| Some(it.new?.hash)).collect();
@@ -41,10 +44,12 @@ impl Inspection<'_> {
             let index = snapshot.find(tree_path).filter(|it| !snapshot.entry(*it).stat.is_dir());
             index.into_iter().for_each(|index| ignored.add(self, index));
         }
-        let mut exposed = Finding::on(FindingKind::MovedFromIgnored, Vec::new());
-        for operation in added.iter().filter(|_| !ignored.by_stat.is_empty()) {
-            if let Some(index) = ignored.origin(self, &scope.tree_path(&operation.at)?)?
-                && look(&path::under(&root, &snapshot.tree_path(index)))?.is_none()
+        let (mut exposed, copied) =
+            (Finding::on(FindingKind::MovedFromIgnored, Vec::new()), self.loose_ignored(&landing));
+        for operation in added.iter().filter(|_| !ignored.by_stat.is_empty() || !copied.is_empty())
+        {
+            let copy_of = operation.new.and_then(|it| copied.get(&it.hash).copied());
+            if let Some(index) = ignored.origin(self, &scope.tree_path(&operation.at)?)?.or(copy_of)
             {
                 exposed.paths.push(operation.at.clone());
                 exposed
@@ -53,6 +58,27 @@ impl Inspection<'_> {
             }
         }
         Ok([lost, exposed])
+    }
+
+    /// The ignored files among the source, such as `.env`, that have one of these contents, unless
+    /// a source file has it too.
+    fn loose_ignored(&self, wanted: &BTreeSet<Hash>) -> HashMap<Hash, Index> {
+        let (snapshot, mut found, mut public) = (self.snapshot, HashMap::new(), BTreeSet::new());
+        let mut pending = Vec::from_iter((!wanted.is_empty()).then_some(ROOT));
+        while let Some(dir) = pending.pop() {
+            for (index, entry) in snapshot.children(dir).map(|it| (it, snapshot.entry(it))) {
+                if entry.stat.is_dir() {
+                    pending.extend(entry.is_source().then_some(index));
+                } else if entry.stat.size >= TELLING && wanted.contains(&entry.blob.hash) {
+                    match entry.is_source() {
+                        true => _ = public.insert(entry.blob.hash),
+                        false => _ = found.insert(entry.blob.hash, index),
+                    }
+                }
+            }
+        }
+        found.retain(|hash, _| !public.contains(hash));
+        found
     }
 
     /// The committed files that the view's index has lost and its tree still has. Landing changes no
@@ -103,7 +129,7 @@ impl Inspection<'_> {
 #[derive(Default)]
 struct PinnedFiles {
     indexes: BTreeSet<Index>,
-    /// By size and mtime, which a rename keeps and a build's copy does not.
+    /// For the fallbacks: by size and mtime, which a rename keeps and most copies do not.
     by_stat: HashMap<(u64, i64), Vec<Index>>,
 }
 
@@ -123,8 +149,8 @@ impl PinnedFiles {
             return Ok(None);
         };
         let id = Filesystem::id_of(stat.inode);
-        if inspection.view.record.backing == Backing::Overlay && self.indexes.contains(&id) {
-            return Ok(Some(id));
+        if inspection.view.record.backing == Backing::Overlay {
+            return Ok(self.indexes.contains(&id).then_some(id));
         }
         let Some(alike) = self.by_stat.get(&(stat.size, stat.mtime)) else { return Ok(None) };
         let hash = read(&real, &stat).ok().map(|(_, hash)| hash);

@@ -8,6 +8,7 @@ use bstr::BString;
 use super::checkout;
 use super::life::{Foundation, Recipe};
 use super::record::{Backing, SealedView, View};
+use crate::git::Notes;
 use crate::layer::{Checkpoint, Filesystem, Layer};
 use crate::{Context, Result, Snapshot, State, disk, fuse, path, pin};
 
@@ -90,6 +91,24 @@ impl Checkpoint {
         let snapshot = Snapshot::open(&self.state, self.snapshot())?;
         let hidden = pin::hidden(snapshot.scope(), patterns);
         self.without(|tree_path, is_dir| hidden.ignores(tree_path, is_dir))
+    }
+
+    /// A file that these patterns hide and that was untracked source at the pin. The view's history
+    /// has it too, so no shedding can take it out.
+    pub fn hidden_in_history(&self, patterns: &[String]) -> Result<Option<BString>> {
+        let snapshot = Snapshot::open(&self.state, self.snapshot())?;
+        let hidden = pin::hidden(snapshot.scope(), patterns);
+        for pinned in snapshot.about.repositories.iter().filter(|it| !it.ignored) {
+            for (file, committed) in Notes::read(&snapshot, pinned)?.dirty {
+                let file = path::join(&pinned.root, &file);
+                let is_hidden = hidden.ignores(&file, false)
+                    || path::ancestors(&file).any(|dir| hidden.ignores(dir, true));
+                if committed.is_none() && is_hidden {
+                    return Ok(Some(file));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// How its view was made.
