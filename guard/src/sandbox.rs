@@ -83,8 +83,8 @@ pub struct Sandbox {
     /// The command keeps stdin, the terminal and the caller's process group. So Ctrl-C reaches the
     /// caller too, which has to catch it: the caller's death ends the command.
     pub interactive: bool,
-    /// Unless it is interactive, the command yields the processor and the disk to others.
-    pub background: bool,
+    /// How much nicer the command is, unless it is interactive. Its I/O priority follows from that.
+    pub niceness: u8,
     /// The view is a FUSE mount. The command never starts in the bare directory below it.
     pub is_mounted: bool,
 }

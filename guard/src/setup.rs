@@ -13,9 +13,6 @@ use crate::substitutes::Substitutes;
 use crate::{daemons, environment, landlock, namespace, places, python, scratch, ssh};
 use iop_base::{Context, Error, Result};
 
-/// How much nicer a background command is. The kernel derives its I/O priority from that.
-const NICENESS: i32 = 10;
-
 const FUSE_SUPER_MAGIC: u32 = 0x6573_5546;
 
 /// What lasts as long as the command.
@@ -63,14 +60,14 @@ pub(crate) fn enter(sandbox: &Sandbox, command: &mut Command) -> Result<Surround
         return Err(Error::new("the view's server died").hint("run the command again"));
     }
     proxy.serve(sandbox, &substitutes)?;
-    if sandbox.background && !sandbox.interactive {
-        yield_to_others();
+    if sandbox.niceness > 0 && !sandbox.interactive {
+        yield_to_others(sandbox.niceness);
     }
     Ok(Surroundings { _proxy: proxy, substitutes })
 }
 
-fn yield_to_others() {
-    let Ok(niceness) = rustix::process::nice(NICENESS) else { return };
+fn yield_to_others(steps: u8) {
+    let Ok(niceness) = rustix::process::nice(steps.into()) else { return };
     // Where the kernel groups by session, a process's niceness counts only within its own. It lets
     // ordinary users set a session's ten times a second, over the whole machine.
     let is_refused = move || {

@@ -134,8 +134,13 @@ impl<'a> RoleCommand<'a> {
         };
         crate::sandbox::tell_git(view, snapshot, start == StartPlace::Workspace)?;
         let mut sandbox = crate::sandbox::of(view, snapshot, guard, start)?;
-        // Every landing waits for the commands in other views, such as candidates.
-        sandbox.background = is_own;
+        // Every landing waits for the commands in other views, such as candidates. The tasks that
+        // land next come next, so that their verify runs while the others still work.
+        if is_own {
+            let first = res.ledger.read(|rows| rows.line(0, 2))?;
+            sandbox.niceness =
+                5 * first.iter().position(|it| it.key == task.key).unwrap_or(2) as u8;
+        }
         sandbox.lease = Some(res.storage.task_dir(&task.key).join("lease"));
         let repositories = write_repositories(task, view, snapshot)?;
         let mut variables = vec![("IOP_REPOSITORIES_FILE", repositories.into())];

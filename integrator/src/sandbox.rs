@@ -41,7 +41,7 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
         port: iop_guard::claim_ports(&view.scratch())?,
         lease: None,
         interactive: false,
-        background: false,
+        niceness: 0,
         is_mounted: view.record.backing == Backing::Overlay,
     };
     if view.record.backing == Backing::Worktree {

@@ -32,7 +32,7 @@ pub fn run(res: &Resources, task: &Task, view: &View) {
         let snapshot = res.storage.snapshot(view.record.snapshot)?;
         let mut command = RoleCommand::new(res, task, Role::Teardown, view, &snapshot)?;
         command.timeout = command.timeout.or(Some(LIMIT));
-        (command.sandbox.lease, command.sandbox.background) = (None, false);
+        (command.sandbox.lease, command.sandbox.niceness) = (None, 0);
         Ok(command.run(script)?.failure(BlockerKind::Worker, "teardown").map(|it| it.summary))
     };
     if let Some(cause) = failure().unwrap_or_else(|error| Some(format!("teardown: {error}"))) {

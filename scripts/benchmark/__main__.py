@@ -7,7 +7,7 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from . import candidates, chart, checkpoints, commands, linux, real, scale
+from . import candidates, chart, checkpoints, commands, in_view, linux, real, scale
 from .measure import ROOT, Table, sh
 from .tools import TOOLS, Tool
 
@@ -25,7 +25,9 @@ def main() -> None:
         "candidates": candidates.candidates,
         "real": lambda table: real.real(table, projects, [kind.name for kind in tools]),
         "cold": lambda table: real.real(table, projects, [kind.name for kind in tools], cold=True),
+        "views": lambda table: in_view.in_view(table, projects),
         "queue": scale.queue,
+        "stacks": scale.stacks,
         "large": scale.large,
         "scale": scale.scale,
     }
@@ -46,7 +48,7 @@ def main() -> None:
         action="append",
         type=Path,
         default=[],
-        help="the same, with its dependencies installed, for the real and cold suites",
+        help="the same, with its dependencies installed, for the real, cold and views suites",
     )
     arguments = parser.parse_args()
     projects += [ROOT / path for path in arguments.project]

@@ -17,9 +17,10 @@ TASKS = 6
 class ProjectKind:
     """How a kind of project is known, edited, built and tested."""
 
-    marker: str
+    markers: str
     sources: str
-    comment: str
+    # A line to append, after which the file is built and tested again.
+    line: str
     build: str
     test: str
     # What a fresh checkout needs first, at its cheapest.
@@ -27,27 +28,33 @@ class ProjectKind:
 
 
 KINDS = [
-    ProjectKind("Cargo.toml", r"(^|/)src/.*\.rs$", "//", "cargo build -q", "cargo test -q"),
-    ProjectKind("go.mod", r"\.go$", "//", "go build ./...", "go test ./..."),
+    ProjectKind("Cargo.toml", r"(^|/)src/.*\.rs$", "// $STAMP", "cargo build -q", "cargo test -q"),
+    ProjectKind(
+        "go.mod",
+        r"\.go$",
+        r"func init() { println(\"$STAMP\") }",
+        "go build ./...",
+        "go test ./...",
+    ),
     ProjectKind(
         "tsconfig.json",
         r"^(src|source)/.*\.ts$",
-        "//",
+        "// $STAMP",
         "npx tsc --noEmit",
         "CI=1 npm test",
         'cp -al "$WORKSPACE/node_modules" .',
     ),
     ProjectKind(
-        "pyproject.toml",
+        "pyproject.toml setup.py",
         r"^src/.*\.py$",
-        "#",
+        "# $STAMP",
         "python3 -m compileall -q src",
         "PYTHONPATH=src python3 -m pytest -q",
     ),
     ProjectKind(
         "CMakeLists.txt",
         r"\.(c|cc|cpp)$",
-        "//",
+        "// $STAMP",
         "{ [ -d build ] || cmake -B build -G Ninja; } && cmake --build build",
         "{ [ -d build ] || cmake -B build -G Ninja; } && cmake --build build"
         " && ctest --test-dir build",
@@ -59,9 +66,10 @@ class Project:
     """A scratch checkout, which every measurement resets."""
 
     def __init__(self, path: Path) -> None:
-        kind = next((it for it in KINDS if (path / it.marker).exists()), None)
+        names = {file.name for file in path.iterdir()}
+        kind = next((it for it in KINDS if names & set(it.markers.split())), None)
         if kind is None:
-            sys.exit(f"{path} has none of {', '.join(it.marker for it in KINDS)}")
+            sys.exit(f"{path} has none of {' '.join(it.markers for it in KINDS)}")
         listed = f"git ls-files | grep -E '{kind.sources}' | grep -viE 'test|example|bench|fuzz'"
         files = sh(listed, path).splitlines()
         self.path, self.kind = path, kind
@@ -69,7 +77,7 @@ class Project:
 
     def work(self, number: int) -> str:
         """Each run of a task writes another line, so that no cache has seen its result before."""
-        edit = f'echo "{self.kind.comment} $STAMP" >> {shlex.quote(self.files[number])}'
+        edit = f'echo "{self.kind.line}" >> {shlex.quote(self.files[number])}'
         return f"{edit} && {self.kind.build}"
 
     def reset(self, cold: bool) -> None:

@@ -106,6 +106,18 @@ def queue(table: Table) -> None:
         tool.close()
 
 
+def stacks(table: Table) -> None:
+    for key in ("on", "after"):
+        tool, plan = Iop(generate("50-files", 50, 10)), ROOT / "plan.toml"
+        task = "[[task]]\nid = 't{0}'\nrun = 'sleep 5; echo > new-{0}'\n"
+        chain = (task.format(number) + f"{key} = 't{number - 1}'\n" for number in (1, 2, 3))
+        plan.write_text("verify = 'sleep 5'\n" + task.format(0) + "".join(chain))
+        row = f"a chain of 4, each with 5 s of work and of verify, by `{key}`"
+        table.time(row, "", partial(tool.iop, f"run {plan}"))
+        assert int(sh("ls new-* | wc -l; rm new-*", tool.workspace)) == 4
+        tool.close()
+
+
 def large(table: Table) -> None:
     """5 GiB of ignored files: one of 2 GiB, 24 of 100 MiB and 2,688 of 256 KiB."""
     workspace = generate("large", 50, 10)

@@ -124,11 +124,15 @@ fn a_view_inherits_no_address_of_the_users_daemons() {
 }
 
 #[test]
-fn only_a_tasks_own_roles_yield_the_processor() {
+fn roles_yield_the_processor_to_verify_and_to_the_tasks_that_land_next() {
     let project = Project::new(&[]);
-    project.iop(&["run", "-t", "nice > worker", "--verify", "nice > $ROOT/verify"]).exits(0);
+    let work = "nice > $IOP_TASK; touch $ROOT/$IOP_TASK
+        until [ $(ls $ROOT | grep -c '^t.$') = 4 ]; do sleep .05; done";
+    let run = ["run", "--verify", "nice > $ROOT/verify"];
+    project.iop(&[&run[..], &["-t", work].repeat(4)].concat()).exits(0);
     let plain: i32 = project.sh("nice").trim().parse().unwrap();
-    assert_eq!(project.sh("cat worker ../verify"), format!("{}\n{plain}\n", (plain + 10).min(19)));
+    let expected = [0, 0, 5, 10, 10].map(|steps| format!("{}\n", (plain + steps).min(19)));
+    assert_eq!(project.sh("cat ../verify t1 t2 t3 t4"), expected.concat());
 }
 
 #[test]

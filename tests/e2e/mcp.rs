@@ -179,10 +179,8 @@ fn an_idle_server_leaves_an_interrupted_run_alone() {
     let project = Project::new(&[]);
     let mut client = McpClient::new(&project);
     client.call("wait", json!({"seconds": 0}));
-    project.sh(
-        "iop-agent run -t 'echo >>$ROOT/starts; sleep 600' >/dev/null 2>&1 &
-        until [ -e $ROOT/starts ]; do sleep .05; done; kill $!; ! wait $!; sleep 1.5",
-    );
+    project.sh("iop-agent run -t 'echo >>$ROOT/starts; sleep 600' >/dev/null 2>&1 &
+        until [ -e $ROOT/starts ]; do sleep .05; done; kill $!; ! wait $!; sleep 1.5");
     assert_eq!(project.sh("wc -l <$ROOT/starts"), "1\n");
 }
 

@@ -127,8 +127,8 @@ fn a_file_whose_writer_was_ended_is_half_written_until_it_is_written_again() {
 #[test]
 fn a_background_command_is_nicer() {
     let host = Host::new();
-    let [plain, background] = [false, true].map(|background| {
-        let sandbox = Sandbox { background, ..host.sandbox(Guard::Landlock, "a") };
+    let [plain, background] = [0, 10].map(|niceness| {
+        let sandbox = Sandbox { niceness, ..host.sandbox(Guard::Landlock, "a") };
         stdout(&mut host.sh(&sandbox, "nice")).trim().parse::<i32>().unwrap()
     });
     assert_eq!(background, (plain + 10).min(19));

@@ -146,7 +146,7 @@ impl Host {
             port: 21000,
             lease: None,
             interactive: false,
-            background: false,
+            niceness: 0,
             is_mounted: false,
         }
     }

@@ -241,6 +241,7 @@ impl fmt::Display for TaskEvent {
             Self::Started { role } => format!("{role} started"),
             Self::Conversed { role, report } => match &report.answer {
                 Some(answer) => format!("{role} said: {}", one_line(answer, 80)),
+                None if report.added.tokens == 0 => format!("{role} began a conversation"),
                 None => format!("{role} used {} tokens", report.added.tokens),
             },
             Self::Told(text) => format!("told: {}", one_line(text, 80)),

@@ -11,6 +11,7 @@ pub(crate) mod samples;
 mod settlement;
 #[cfg(test)]
 mod tests;
+mod transition;
 mod words;
 
 pub use agent::{AgentRecord, AgentReport};

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
@@ -167,7 +169,9 @@ impl Mount {
                 .hint("leave the view in every shell and editor, and end what runs in it")
         };
         if self.is_attached() {
-            self.detach(self.server().is_none()).map_err(in_use)?;
+            self.server()
+                .map_or_else(|| self.detach(true), |_| self.detach_live())
+                .map_err(in_use)?;
         }
         point::release(&self.point)?;
         if !self.server_ends() {
@@ -175,6 +179,20 @@ impl Mount {
             return Err(in_use(Error::new(format!("another mount namespace still holds {point}"))));
         }
         Ok(())
+    }
+
+    /// The kernel ends the server first, and only then frees all that it has cached of the view.
+    /// That can take tenths of a second, which nobody need wait for.
+    fn detach_live(&self) -> Result<()> {
+        let (mount, (sender, results)) = (self.clone(), channel());
+        std::thread::Builder::new().spawn(move || sender.send(mount.detach(false)))?;
+        loop {
+            if let Ok(result) = results.recv_timeout(Duration::from_millis(2)) {
+                return result;
+            } else if self.layer().server().is_none() && !self.is_attached() {
+                return Ok(());
+            }
+        }
     }
 
     pub(super) fn detach(&self, lazily: bool) -> Result<()> {
