@@ -11,10 +11,12 @@ check_for_update_on_startup = false
 name = "mock"
 base_url = "{url}/v1"
 env_key = "OPENAI_API_KEY"
+[projects."{workspace}"]
+trust_level = "trusted"
 """
 
 
-def furnish(home: Path, url: str, programs: Path) -> dict[str, str]:
+def furnish(home: Path, workspace: Path, url: str, programs: Path) -> dict[str, str]:
     """Writes the agents' settings, and returns their whole environment."""
     opencode = {
         "model": "anthropic/claude-sonnet-4-5",
@@ -25,8 +27,15 @@ def furnish(home: Path, url: str, programs: Path) -> dict[str, str]:
         "model": {"name": "gemini-2.5-pro"},
         "privacy": {"usageStatisticsEnabled": False},
     }
+    # As for a user who has opened the agents' own interfaces in the workspace before.
+    claude = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": ["mock"]},
+        "projects": {str(workspace): {"hasTrustDialogAccepted": True}},
+    }
     for name, text in {
-        ".codex/config.toml": CODEX.format(url=url),
+        ".claude.json": json.dumps(claude),
+        ".codex/config.toml": CODEX.format(url=url, workspace=workspace),
         ".config/opencode/opencode.json": json.dumps(opencode),
         ".gemini/settings.json": json.dumps(gemini),
         ".gitconfig": "[user]\nname = Test\nemail = test@example.com\n",

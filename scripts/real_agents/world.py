@@ -30,7 +30,7 @@ class World:
         self.workspace.mkdir()
         self.mock.mkdir()
         self.model = Model(self.mock)
-        self.env = home.furnish(self.root / "home", self.model.url, programs)
+        self.env = home.furnish(self.root / "home", self.workspace, self.model.url, programs)
         self.env["IOP_STATE_DIR"] = str(self.root / "state")
         if node := shutil.which("node"):
             self.env["PATH"] += f":{Path(node).parent}"

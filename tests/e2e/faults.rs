@@ -248,3 +248,26 @@ fn root_a_checkpoint_survives_a_power_cut() {
     iop("task rewind t c1");
     assert_whole(view, 0..10);
 }
+
+#[test]
+fn removing_a_view_that_was_exchanged_meanwhile_spares_its_layer() {
+    let project = Project::new(&[]);
+    let [mut old, mut new] = ["old", "new"].map(|id| crate::git::frozen(&project.task(id)).0);
+    project.exec("new", "echo work >f").exits(0);
+    let (state, _) = iop_overlay::State::holding(&new.root()).unwrap();
+    let listed = iop_overlay::View::open(&state, "new").unwrap().unwrap();
+    old.exchange(&mut new).unwrap();
+    assert!(listed.remove().is_err());
+    new.remove().unwrap();
+    listed.remove().unwrap();
+    project.exec("old", "grep work f").exits(0);
+}
+
+#[test]
+fn a_view_whose_server_has_no_socket_can_be_synced() {
+    let project = Project::new(&[]);
+    project.task("a");
+    project.exec("a", "echo work >f").exits(0);
+    project.sh("rm $ROOT/state/*/layers/*/control; iop-agent task sync a");
+    project.exec("a", "grep work f").exits(0);
+}

@@ -228,3 +228,14 @@ fn the_log_follows_a_task_and_a_bad_level_is_refused() {
     project.env.push(("IOP_LOG".into(), "a=b=c".into()));
     project.iop(&["status"]).exits(2).says("IOP_LOG");
 }
+
+#[test]
+fn events_are_never_of_an_earlier_runs_finished_task() {
+    let project = Project::new(&[("iop.toml", "")]);
+    for round in 0..6 {
+        let ran = project.iop(&["run", "--json", "-t", &format!("touch {round}")]).exits(0);
+        let events = ran.stdout.lines().map(|it| it.parse::<serde_json::Value>().unwrap());
+        assert!(events.filter(|it| it["event"] == "task").all(|it| it["run"] == round + 1));
+        project.write("iop.toml", &format!("hide = ['hidden-{round}']"));
+    }
+}

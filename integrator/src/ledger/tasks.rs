@@ -277,7 +277,13 @@ impl Rows<'_> {
             )?;
             self.execute("DELETE FROM awaited WHERE predecessor = ?", [key])?;
         }
-        self.changed.borrow_mut().push(task.clone());
+        // Tidying up after an earlier run's task is no news, and its id may be another's by now.
+        if !matches!(
+            entry.event,
+            TaskEvent::Kept { .. } | TaskEvent::Shed { .. } | TaskEvent::CheckpointsDropped
+        ) {
+            self.changed.borrow_mut().push(task.clone());
+        }
         Ok(task)
     }
 

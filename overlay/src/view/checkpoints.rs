@@ -34,7 +34,8 @@ impl View {
         let Some(mount) = self.mount() else { return self.seal_copy(&label, costly) };
         let (layer, lock) = (self.layer(), mount.exclusively()?);
         self.require_current()?;
-        if mount.server().is_some() {
+        let was_mounted = mount.server().is_some();
+        if was_mounted {
             mount.flush()?;
             // Here, so that neither the view nor gc stands still for it.
             layer.flush_files()?;
@@ -45,7 +46,9 @@ impl View {
         }
         // Either there is no server, or it has no socket.
         mount.unmount_under(&lock)?;
-        Filesystem::open(&self.state, self.record.snapshot, layer)?.seal(&label)
+        let sealed = Filesystem::open(&self.state, self.record.snapshot, layer)?.seal(&label)?;
+        drop(lock);
+        was_mounted.then(|| self.ready()).transpose().map(|_| sealed)
     }
 
     fn seal_copy(&self, label: &str, costly: &[BString]) -> Result<Checkpoint> {

@@ -164,6 +164,12 @@ impl View {
     /// Deletes the view, with all that was written in it. Refuses one that is in use.
     pub fn remove(&self) -> Result<()> {
         tracing::debug!(view = self.name, "removing");
+        // After an exchange its layer is another view's, whether or not this name still exists.
+        if !self.dir().exists() {
+            return Ok(());
+        } else if self.dir().join(RECORD).exists() {
+            self.require_current()?;
+        }
         self.unmount()?;
         checkout::forget_worktree(self)?;
         let _removing = keep_sweeps_away(&self.state)?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::align::AlignedSide;
-use super::flaws::{Flaw, flaws};
+use super::flaws::{Flaw, flaws, long_statements};
 use super::language::{Language, Separator};
 use super::refusal::Refusal;
 use super::tree::{NodeId, NodeShape, ROOT, SyntaxTree};
@@ -41,6 +41,15 @@ pub fn check(
                 Flaw::Misaligned => Refusal::Malformed,
             });
         }
+    }
+    let [ours, theirs, new] = [&sides[0].tree, &sides[1].tree, result].map(long_statements);
+    let most = |it| {
+        ours.get(it)
+            .max(theirs.get(it))
+            .filter(|_| ours.contains_key(it) && theirs.contains_key(it))
+    };
+    if new.iter().any(|(statement, count)| most(statement).is_some_and(|most| count > most)) {
+        return Err(Refusal::DoneTwice);
     }
     // Dotted keys can define a table twice in ways that the grammar does not see.
     let is_toml = |tree: &SyntaxTree| toml::de::DeTable::parse(tree.source).is_ok();

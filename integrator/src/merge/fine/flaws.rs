@@ -77,6 +77,23 @@ pub fn flaws<'a>(language: Language, tree: &'a SyntaxTree) -> BTreeMap<Flaw<'a>,
     found
 }
 
+/// How often each function has each statement that is too long to be written twice by chance. A
+/// function is known by the names around it, and a statement by its hash.
+pub fn long_statements<'a>(tree: &'a SyntaxTree) -> BTreeMap<(Vec<&'a str>, u64), usize> {
+    const TOKENS: usize = 25;
+    let mut found = BTreeMap::new();
+    for node in tree.nodes.iter().filter(|it| it.tokens.len() >= TOKENS && !it.prose) {
+        let around = || tree.upwards(node.parent).map(|it| &tree[it]);
+        if tree[node.parent].shape == NodeShape::List(Separator::Line)
+            && around().any(|it| it.kind.contains("function") || it.kind.contains("method"))
+        {
+            let names = around().flat_map(|it| &it.names).map(|it| &it.text[..]).collect();
+            *found.entry((names, node.hash)).or_default() += 1;
+        }
+    }
+    found
+}
+
 /// Python's grammar lets some wrong indentation pass.
 fn is_misaligned(tree: &SyntaxTree, id: NodeId) -> bool {
     let code = |id: NodeId| {

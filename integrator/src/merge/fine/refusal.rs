@@ -17,6 +17,8 @@ pub enum Refusal {
     /// The result does not parse, or parses as something that neither side wrote.
     Malformed,
     DefinedTwice(String),
+    /// Both sides added the same statement to one function, at different places.
+    DoneTwice,
     /// One side uses a name whose definition the other removed.
     Undefined(String),
     /// Something would follow a `return`, precede a docstring, or the like.
@@ -36,6 +38,9 @@ impl fmt::Display for Refusal {
             Self::DefinedTwice(name) => return write!(out, "{name:.60?} would be defined twice"),
             Self::Undefined(name) => {
                 return write!(out, "one side uses {name:.60?}, which the other removed");
+            }
+            Self::DoneTwice => {
+                "both sides added the same code to one function, so it would run twice"
             }
             Self::OutOfOrder => "the two additions would stand in a wrong order",
         })

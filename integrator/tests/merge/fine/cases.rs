@@ -187,6 +187,23 @@ fn a_new_use_of_a_renamed_name_stays_a_conflict() {
 }
 
 #[test]
+fn a_long_statement_that_both_add_to_one_function_stays_a_conflict() {
+    let long = "save(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x)";
+    for (name, text) in [
+        (
+            "a.py",
+            "def f(z«¦, a=1¦, b=2»):\n«¦    LONG\n¦»    one()\n    two()\n«¦¦    LONG\n»    end()\n",
+        ),
+        ("a.go", "package a\nfunc f() {\n«¦\tLONG\n¦»\tone()\n\ttwo()\n«¦¦\tLONG\n»\tend()\n}\n"),
+        ("a.rs", "fn f() {\n«¦    LONG;\n¦»    one();\n«¦¦    if z {\n        LONG;\n    }\n»}\n"),
+    ] {
+        refuses(name, &text.replace("LONG", long), Refusal::DoneTwice);
+    }
+    let apart = "def f():\n«¦    LONG\n¦»    one()\ndef g():\n«¦¦    LONG\n»    two()\n";
+    settles("a.py", &apart.replace("LONG", long));
+}
+
+#[test]
 fn markdown_settles_only_whole_items_of_one_list() {
     settles("a.md", "# Changes\n\n- old\n«¦- one,\n  and more\n¦- two\n  - nested\n»\nText.\n");
     settles("a.md", "«¦- a\n- b\n¦- b\n- c\n¦- a\n- b\n- c\n»- z\n");
