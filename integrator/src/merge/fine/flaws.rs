@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::language::{Language, Separator, ends_its_list, must_lead};
-use super::tree::{NodeId, NodeShape, ROOT, SyntaxTree};
+use super::tree::{NodeId, NodeShape, ROOT, SyntaxNode, SyntaxTree};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flaw<'a> {
@@ -85,7 +85,7 @@ pub fn long_statements<'a>(tree: &'a SyntaxTree) -> BTreeMap<(Vec<&'a str>, u64)
     for node in tree.nodes.iter().filter(|it| it.tokens.len() >= TOKENS && !it.prose) {
         let around = || tree.upwards(node.parent).map(|it| &tree[it]);
         if tree[node.parent].shape == NodeShape::List(Separator::Line)
-            && around().any(|it| it.kind.contains("function") || it.kind.contains("method"))
+            && around().any(SyntaxNode::is_function)
         {
             let names = around().flat_map(|it| &it.names).map(|it| &it.text[..]).collect();
             *found.entry((names, node.hash)).or_default() += 1;

@@ -46,6 +46,11 @@ impl SyntaxNode {
         matches!(self.shape, NodeShape::List(_))
     }
 
+    pub fn is_function(&self) -> bool {
+        let kinds = ["function", "method_de", "lambda", "closure_ex", "func_literal"];
+        self.shape == NodeShape::Compound && kinds.iter().any(|it| self.kind.contains(it))
+    }
+
     pub fn is_token(&self) -> bool {
         matches!(self.shape, NodeShape::Mark | NodeShape::Word)
     }
@@ -174,6 +179,10 @@ impl<'a> SyntaxTree<'a> {
             .iter()
             .filter(|it| it.shape == NodeShape::Word)
             .map(|it| it.hash)
+    }
+
+    pub fn function_around(&self, id: NodeId) -> Option<NodeId> {
+        self.upwards(id).find(|&it| self[it].is_function())
     }
 
     pub fn sorted_words(&self, id: NodeId) -> Vec<u64> {

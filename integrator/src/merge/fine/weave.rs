@@ -6,9 +6,12 @@ use std::ops::Range;
 
 use super::align::{AlignedSide, common};
 use super::edits::{Addition, Bond, InsertionPoint, SideEdits};
-use super::language::is_annotation;
+use super::language::{Separator, is_annotation};
 use super::refusal::Refusal;
 use super::tree::{NodeId, NodeShape, ROOT, SyntaxNode, SyntaxTree, count_shared};
+
+/// From this many tokens, the same expression twice is taken for a copy.
+const COPY: usize = 8;
 
 /// A token of the result, and where it is in the base, in ours and in theirs.
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +40,9 @@ pub fn weave(base: &SyntaxTree, sides: &[AlignedSide; 2]) -> Result<Vec<WovenTok
     let mut weaver = Weaver { base, sides, edits: &edits, both_add_parameters, woven: vec![] };
     weaver.compare_removals(&places)?;
     weaver.compare_wrappers()?;
+    if [0, 1].into_iter().any(|side| weaver.copies_what_is_edited(side)) {
+        return Err(Refusal::Overlap);
+    }
     let mut next = 0;
     for (place, additions) in &places {
         weaver.keep(next..place.token);
@@ -149,6 +155,22 @@ impl<'a> Weaver<'a> {
         wrapper.is_some_and(|it| (it..tree[it].end).any(is_copy))
     }
 
+    /// Whether `side` repeated an expression in its function, of which the other edited the original.
+    fn copies_what_is_edited(&self, side: usize) -> bool {
+        let (own, other) = (&self.sides[side], &self.sides[1 - side]);
+        let is_long = |it: &SyntaxNode| it.tokens.len() >= COPY && !it.prose;
+        let added = self.edits[side].added.iter().flat_map(|it| it.node..own.tree[it.node].end);
+        let copies: HashSet<_> = added
+            .filter(|&it| is_long(&own.tree[it]))
+            .filter_map(|it| Some((own.to_base[own.tree.function_around(it)?]?, own.tree[it].hash)))
+            .collect();
+        self.base.nodes.iter().enumerate().any(|(id, node)| {
+            is_long(node)
+                && other.from_base[id].is_some_and(|it| other.tree[it].hash != node.hash)
+                && self.base.function_around(id).is_some_and(|it| copies.contains(&(it, node.hash)))
+        })
+    }
+
     fn keep(&mut self, tokens: Range<usize>) {
         for token in tokens {
             let sides = self.sides.each_ref().map(|side| side.token(self.base, token));
@@ -241,6 +263,21 @@ impl<'a> Weaver<'a> {
         let is_star = |it: &&SyntaxNode| matches!(self.sides[0].tree.text(it.tokens.start), "*");
         if self.base[host].kind == "parameters" && nodes[0].iter().any(is_star) {
             return Err(Refusal::Rivals);
+        }
+        // Their statements would not run wherever ours return early.
+        let tree = &self.sides[0].tree;
+        let returns = |it: &Addition| {
+            let mut tokens = tree[it.node].tokens.clone().filter(|&at| tree.text(at) == "return");
+            let function = tree.function_around(tree[it.node].parent);
+            tokens.any(|at| {
+                !tree[tree.leaf(at)].prose && tree.function_around(tree.leaf(at)) == function
+            })
+        };
+        let is_block = self.base[host].shape == NodeShape::List(Separator::Line);
+        let is_branch =
+            |it: &&SyntaxNode| ["case", "arm"].iter().any(|kind| it.kind.contains(kind));
+        if is_block && !nodes[0].iter().any(is_branch) && additions[0].iter().any(returns) {
+            return Err(Refusal::OutOfOrder);
         }
         // Of a statement or a value that both added, nobody knows whether one or two are meant.
         let [known, others] = [0, 1].map(|side| {

@@ -204,6 +204,17 @@ fn a_long_statement_that_both_add_to_one_function_stays_a_conflict() {
 }
 
 #[test]
+fn what_would_switch_off_the_other_sides_work_stays_a_conflict() {
+    let early = "def f():\n«¦    if cached:\n        return 1\n¦    register()\n»    z()\n";
+    let [base, ours, theirs, _] = versions(early);
+    assert_eq!(merge("a.py", [&base, &ours, &theirs]), Err(Refusal::OutOfOrder));
+    assert!(merge("a.py", [&base, &theirs, &ours]).is_ok());
+    settles("a.py", "def f():\n«¦    def g():\n        return 1\n¦    register()\n»    z()\n");
+    let copied = "def f():\n«¦    if n:\n        log(len(sorted(v, key=k)))\n¦»    return sorted(v, key=k«¦¦, reverse=r»)\n";
+    refuses("a.py", copied, Refusal::Overlap);
+}
+
+#[test]
 fn markdown_settles_only_whole_items_of_one_list() {
     settles("a.md", "# Changes\n\n- old\n«¦- one,\n  and more\n¦- two\n  - nested\n»\nText.\n");
     settles("a.md", "«¦- a\n- b\n¦- b\n- c\n¦- a\n- b\n- c\n»- z\n");
