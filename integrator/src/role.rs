@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use crate::resources::Resources;
-use crate::spec::StartPlace;
+use crate::spec::{StartPlace, VerifyMode};
 use crate::task::{Blocker, BlockerKind, Role, Task, TaskEvent};
 
 /// The variables that a command must not inherit from an outer task.
@@ -135,11 +135,13 @@ impl<'a> RoleCommand<'a> {
         crate::sandbox::tell_git(view, snapshot, start == StartPlace::Workspace)?;
         let mut sandbox = crate::sandbox::of(view, snapshot, guard, start)?;
         // Every landing waits for the commands in other views, such as candidates. The tasks that
-        // land next come next, so that their verify runs while the others still work.
+        // land next come next, so that their verify runs while the others still work. A batch's
+        // tasks had better finish together.
         if is_own {
             let first = res.ledger.read(|rows| rows.line(0, 2))?;
-            sandbox.niceness =
-                5 * first.iter().position(|it| it.key == task.key).unwrap_or(2) as u8;
+            let place = first.iter().position(|it| it.key == task.key);
+            let place = place.filter(|_| task.spec.verify_mode != VerifyMode::Batch);
+            sandbox.niceness = 5 * place.unwrap_or(2) as u8;
         }
         sandbox.lease = Some(res.storage.task_dir(&task.key).join("lease"));
         let repositories = write_repositories(task, view, snapshot)?;

@@ -26,7 +26,8 @@ def measure(table: Table, project: Project) -> None:
 
     def in_copy(copy: Path) -> None:
         """At the workspace's path, as a task is, since caches are keyed by it."""
-        inside = f'mount --bind {copy} "$PWD"; cd "$PWD"; {work}'
+        scratch = f"export TMPDIR={copy}.tmp; mkdir -p $TMPDIR"
+        inside = f'{scratch}; mount --bind {copy} "$PWD"; cd "$PWD"; {work}'
         sh(f"unshare -Ucm --keep-caps sh -ec {shlex.quote(inside)}", project.path)
 
     def in_task(view: Path) -> None:
