@@ -102,6 +102,10 @@ impl Spec {
         self.checks = checks.into();
     }
 
+    pub fn verify(&self) -> Option<&String> {
+        self.checks.iter().find(|check| check.name == VERIFY).map(|check| &check.run)
+    }
+
     /// Adds those of `more` that it does not run already, under other names where theirs are taken.
     pub fn add_checks(&mut self, more: &[Check]) {
         let mut checks = self.checks.to_vec();

@@ -288,3 +288,14 @@ fn a_plans_templates_hold_for_every_command() {
     project.sh("touch $(iop-agent task path a)/a");
     project.iop(&["task", "submit", "a"]).exits(0).says("queued");
 }
+
+#[test]
+fn a_fork_is_verified_as_its_source_would_be() {
+    let project = with_plan("");
+    project
+        .write("../plan.toml", "verify = 'test ! -e bad'\ntask = [{id = 'a', run = 'touch bad'}]");
+    project.iop(&["run", "../plan.toml"]).exits(1);
+    project.sh("iop-agent task fork a b; iop-agent task submit b");
+    project.iop(&["integrate"]).exits(1).says("verify exited 1");
+    assert!(!project.has("bad"));
+}

@@ -40,7 +40,9 @@ pub fn fork(
     let from = format!("{} at {}", source.full_name(), checkpoint.name);
     let checkpoint = TaskCheckpoint { name: "fork".into(), role: None, ..checkpoint };
     let isolation = Some(Isolation::from(sealed.recipe(state)?.backing));
-    let overrides = Overrides { isolation, ..source.overrides.clone() };
+    // A fork is in no plan, and holds work that its source's plan would have verified.
+    let verify = source.spec.verify().filter(|own| specs.iter().any(|it| it.verify() != Some(own)));
+    let overrides = Overrides { isolation, verify: verify.cloned(), ..source.overrides.clone() };
 
     let _locked = WorkspaceLock::take(res)?;
     res.ledger.write(Survive::PowerCut, |rows| {
