@@ -219,3 +219,16 @@ fn a_missing_or_miswritten_agent_is_refused_before_the_pin() {
         assert!(!run.stderr.contains("pinned"), "{run:?}");
     }
 }
+
+#[test]
+fn attach_gives_opencode_its_settings_on_no_command_line() {
+    let (mut project, agent) = planned("opencode", "", &["a"]);
+    agent.turn("a", "question", "");
+    project.iop(&["run"]).exits(1);
+    project.env.push(("OPENCODE_CONFIG_CONTENT".into(), r#"{"key":"hunter2"}"#.into()));
+    let note = "echo $OPENCODE_CONFIG_CONTENT >$ROOT/settings; ps -eww -o args >$ROOT/lines";
+    agent.turn("a", "question", note);
+    project.iop(&["task", "attach", "a"]).exits(0);
+    project.sh("grep hunter2 ../settings | grep '.snapshot.:false'");
+    assert!(!project.read("../lines").contains("OPENCODE_CONFIG_CONTENT={"));
+}

@@ -5,8 +5,6 @@ mod claude;
 mod codex;
 mod opencode;
 
-use std::ffi::OsString;
-
 use iop_base::{Error, Result};
 
 use crate::agent::AgentProgram;
@@ -29,14 +27,15 @@ pub fn start<'a>(
 }
 
 /// The command that opens the agent's own interface on a conversation.
-pub fn attach_command(conversation: &Conversation) -> Result<Vec<OsString>> {
+pub fn attach_command(conversation: &Conversation) -> Result<Launch> {
     let id = conversation.id.as_str();
     let mut launch = Launch::default();
     match &conversation.program {
         AgentProgram::Claude => launch.push(["claude", "--resume", id]),
         AgentProgram::Codex => launch.push(["codex", "--no-daemon", "resume", id]),
         AgentProgram::Opencode => {
-            launch.push(["env", &opencode::attach_variable()?, "opencode", "--session", id]);
+            launch.variables.push(opencode::attach_variable()?);
+            launch.push(["opencode", "--session", id]);
             launch.push(opencode::has_shared_server()?.then_some("--standalone"));
         }
         program @ AgentProgram::Acp(_) => {
@@ -46,5 +45,5 @@ pub fn attach_command(conversation: &Conversation) -> Result<Vec<OsString>> {
             .hint(format!("use `iop-agent task tell`; the conversation's id is {id}")));
         }
     }
-    Ok(launch.argv)
+    Ok(launch)
 }

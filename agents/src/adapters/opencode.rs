@@ -48,9 +48,9 @@ pub fn launch(turn: &Turn, checks: &AllowedChecks) -> Result<Launch> {
     Ok(launch)
 }
 
-/// The variable for any opencode in a task, as `NAME=VALUE`.
-pub fn attach_variable() -> Result<String> {
-    Ok(format!("{SETTINGS}={}", Value::from(task_settings()?)))
+/// The variable for any opencode in a task. It can hold keys, so it stays off command lines.
+pub fn attach_variable() -> Result<(&'static str, String)> {
+    Ok((SETTINGS, Value::from(task_settings()?).to_string()))
 }
 
 fn task_settings() -> Result<Map<String, Value>> {

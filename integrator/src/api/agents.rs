@@ -45,7 +45,8 @@ impl AgentApi<'_> {
                  `iop-agent task shell {name}` opens the view"
             )));
         };
-        TaskApi(res).exec(name, &iop_agents::attach_command(&conversation)?)
+        let launch = iop_agents::attach_command(&conversation)?;
+        TaskApi(res).exec_with(name, &launch.argv, &launch.variables)
     }
 }
 

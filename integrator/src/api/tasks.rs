@@ -91,13 +91,23 @@ impl TaskApi<'_> {
 
     /// Runs a program in a task's view, on this terminal, and gives its exit status.
     pub fn exec(&self, name: &str, argv: &[OsString]) -> Result<i32> {
+        self.exec_with(name, argv, &[])
+    }
+
+    pub(super) fn exec_with(
+        &self,
+        name: &str,
+        argv: &[OsString],
+        variables: &[(&str, String)],
+    ) -> Result<i32> {
         let (task, view) = advance::open_view(self.0, &self.key(name)?)?;
         let role = if task.synced.is_some() { Role::Resolver } else { Role::Worker };
         let snapshot = self.0.storage.snapshot(view.record.snapshot)?;
         let mut command = RoleCommand::new(self.0, &task, role, &view, &snapshot)?;
         (command.sandbox.interactive, command.sandbox.lease) = (true, None);
         let server = view.server();
-        let status = command.command(argv)?.status().context(|| "cannot start the command")?;
+        let status = command.command(argv)?.envs(variables.iter().cloned()).status();
+        let status = status.context(|| "cannot start the command")?;
         if view.server() != server {
             view.ready()?;
             return Err(Error::new(
