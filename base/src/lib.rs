@@ -3,10 +3,12 @@
 
 mod error;
 pub mod log;
+mod own_directory;
 pub mod path;
 pub mod sys;
 
 pub use error::{Context, Error, Fault, Result};
+pub use own_directory::own_directory_in;
 
 /// What ties git to one repository: `git rev-parse --local-env-vars`, and what hooks also inherit.
 /// `GIT_CONFIG_COUNT` is not among them: it holds settings of the user, for every repository.

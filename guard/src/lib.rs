@@ -28,6 +28,7 @@ mod setup;
 mod ssh;
 mod substitutes;
 mod supervisor;
+mod tcp;
 mod tool_settings;
 mod translate;
 

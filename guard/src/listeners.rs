@@ -1,11 +1,12 @@
 //! The fixed TCP ports on which tasks listen.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::containers::PublishedPort;
 use crate::processes::ProcessTree;
+use crate::tcp::listening;
 
 /// Defaults that lie among the ports which the kernel hands out: MySQL X, gRPC, Supabase.
 const WELL_KNOWN: [u16; 5] = [33060, 50051, 50052, 54321, 54322];
@@ -23,14 +24,13 @@ pub struct FixedPort {
 /// The fixed ports of the commands now running with this state directory. A port that the kernel
 /// may have chosen is not fixed: no other command would look for a server there.
 pub fn fixed_ports(state: &Path) -> BTreeSet<FixedPort> {
+    let (mut found, listening) = (BTreeSet::new(), listening());
+    if listening.is_empty() {
+        return found;
+    }
     let mut tree = ProcessTree::read();
     let mut supervisors = tree.supervisors();
     supervisors.retain(|(_, sandbox)| sandbox.state == state);
-    let mut found = BTreeSet::new();
-    if supervisors.is_empty() {
-        return found;
-    }
-    let listening = listening();
     for (pid, sandbox) in supervisors {
         let mut ports = Vec::new();
         for process in tree.take_descendants(pid) {
@@ -59,23 +59,6 @@ pub fn container_ports(scratch: &Path) -> Vec<u16> {
         ports.retain(|port| listening.values().any(|it| it == port));
     }
     ports
-}
-
-/// The port of each listening socket, by what a descriptor of it links to.
-fn listening() -> HashMap<PathBuf, u16> {
-    const LISTEN: &str = "0A";
-    let tables =
-        ["/proc/net/tcp", "/proc/net/tcp6"].map(|it| fs::read_to_string(it).unwrap_or_default());
-    let sockets = tables.iter().flat_map(|table| table.lines()).filter_map(|line| {
-        let [_, local, _, LISTEN, _, _, _, _, _, inode, ..] =
-            line.split_whitespace().collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        let port = u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()?;
-        Some((format!("socket:[{inode}]").into(), port))
-    });
-    sockets.collect()
 }
 
 fn is_fixed(port: u16) -> bool {

@@ -1,11 +1,9 @@
 //! A short name for a task's scratch directory, because a unix socket's path has 108 bytes at most.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
-
-use rustix::process::geteuid;
 
 use iop_base::path::as_bytes;
 use iop_base::{Context, Result};
@@ -41,13 +39,7 @@ fn link(scratch: &Path) -> io::Result<PathBuf> {
 
 /// This user's place for what all their workspaces share. It lasts until the machine restarts.
 pub(crate) fn private_directory() -> io::Result<PathBuf> {
-    let uid = geteuid().as_raw();
-    let path = fs::canonicalize("/tmp")?.join(format!("iop-{uid}"));
-    // Whether it was made now or earlier, the check decides.
-    let _ = DirBuilder::new().mode(0o700).create(&path);
-    let found = fs::symlink_metadata(&path)?;
-    let private = found.is_dir() && found.uid() == uid && found.mode() & 0o077 == 0;
-    if private { Ok(path) } else { Err(ErrorKind::PermissionDenied.into()) }
+    iop_base::own_directory_in("/tmp")
 }
 
 /// Writes a private file that always gets this same text. Other commands of the task may be reading

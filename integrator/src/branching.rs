@@ -26,9 +26,9 @@ pub fn finish(res: &Resources, task: &Task) -> Result<Task> {
         let (pin, snapshot) = (revision.base, res.storage.snapshot(revision.base.snapshot)?);
         let base = CandidateBase { pin, snapshot, cache: Default::default() };
         let (spec, own) = (task.spec.clone(), MergedChanges::of(&change_set));
-        let (others, before, stop, crowded) = Default::default();
+        let (others, before, stop, crowded, spent) = Default::default();
         let candidate =
-            Candidate { task: task.clone(), others, spec, base, before, own, stop, crowded };
+            Candidate { task: task.clone(), others, spec, base, before, own, stop, crowded, spent };
         match verify(res, &candidate)? {
             Verified::Failed(blocker) => return conclude(TaskEvent::Failed(blocker)),
             Verified::Stopped => return Ok(task.clone()),

@@ -1,5 +1,6 @@
 //! What the guard is to show and hide for a view.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -27,10 +28,16 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
     let mut sandbox = Sandbox {
         guard,
         state: state.dir.clone(),
-        hidden: vec![state.views(), state.layers(), state.scratch()],
+        hidden: [state.views(), state.layers(), state.scratch()]
+            .into_iter()
+            .chain(state.mounts())
+            .collect(),
         own: vec![root.clone(), view.scratch()],
         // What was written beside the view would be deleted with it.
-        read_only: git_dirs.filter(is_outside).chain([view.dir()]).collect(),
+        read_only: git_dirs
+            .filter(is_outside)
+            .chain(BTreeSet::from([view.dir(), view.surroundings()]))
+            .collect(),
         shows,
         shares,
         cwd: match start {

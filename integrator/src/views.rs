@@ -236,7 +236,7 @@ pub fn make_on(
         let recipe = Recipe { snapshot, mark: pin.landing, backing, allow_other };
         let view = View::create_on(&res.storage.state, name, &recipe, on)?;
         // Now, since git may rewrite the index before a command starts. A person uses the view's path.
-        if spec.run.is_some() || name.starts_with('.') {
+        if spec.run.is_some() || View::is_throwaway(name) {
             let told = res.host.starts_at_workspace(spec).and_then(|at_workspace| {
                 crate::sandbox::tell_git(&view, &recipe.snapshot, at_workspace)
             });
@@ -266,7 +266,7 @@ pub fn repair(res: &Resources) -> Result<()> {
     for view in View::all(&res.storage.state)?.iter().filter(|view| view.is_stale()) {
         let key = TaskKey::new(&view.name);
         // A running role repairs its own view, and notices the death by doing so.
-        if !view.name.starts_with('.') && !res.storage.is_claimed(&key) {
+        if !View::is_throwaway(&view.name) && !res.storage.is_claimed(&key) {
             res.observer.notice(match enter(res, &key) {
                 Ok(_) => format!("mounted the view of {key} again: its server had died"),
                 Err(error) => error.to_string(),

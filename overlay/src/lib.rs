@@ -3,6 +3,7 @@
 
 pub mod change_set;
 mod content;
+mod desktop;
 pub mod disk;
 pub mod durable;
 pub mod freeze;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::TreeIdentity;
 use crate::path::{as_bytes, as_path};
-use crate::{Context, Error, Hash, Result, durable};
+use crate::{Context, Error, Hash, Result, desktop, durable};
 
 const PARTS: [&str; 6] = ["store", "snapshots", "layers", "changes", "tasks", "landing"];
 /// The parts that tasks work in. They may be symlinks into the annex.
@@ -17,6 +17,10 @@ const WORKPLACES: [&str; 2] = ["views", "tmp"];
 const IDENTITY: &str = "identity";
 /// In the home directory.
 const ANNEX: &str = "iop-views";
+/// A symlink, if overlays are mounted outside their views' directories.
+const MOUNTS: &str = "mounts";
+/// Where they then are. Nothing is stored there, because the system may clean it.
+const OUT_OF_SIGHT: &str = "/var/tmp";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -137,8 +141,16 @@ impl State {
             if let Some(annex) = self.annex().filter(|annex| make(annex).is_ok()) {
                 // Two commands may be here at once, and make the same links.
                 let _ = WORKPLACES.map(|part| symlink(annex.join(part), self.dir.join(part)));
+                if desktop::lists(&annex)
+                    && !desktop::can_hide()
+                    && let Ok(own) = iop_base::own_directory_in(OUT_OF_SIGHT)
+                {
+                    let name = Hash::of(as_bytes(&self.dir)).short().to_string();
+                    let _ = symlink(own.join(name).join("views"), self.dir.join(MOUNTS));
+                }
             }
         }
+        self.make_mounts()?;
         for dir in [self.views(), self.scratch()].into_iter().filter(|dir| !dir.is_dir()) {
             make(&dir)?;
             if !dir.starts_with(&self.dir) {
@@ -150,6 +162,21 @@ impl State {
             durable::sync(&self.dir.join(".."))?;
         }
         Ok(())
+    }
+
+    /// Makes the directory of [`Self::mounts`], if there is to be one and it is missing.
+    pub(crate) fn make_mounts(&self) -> Result<()> {
+        let Some(mounts) = self.mounts() else { return Ok(()) };
+        let made =
+            iop_base::own_directory_in(OUT_OF_SIGHT).and_then(|_| fs::create_dir_all(&mounts));
+        made.at("create", &mounts).map_err(|it| it.hint("remove what is in the way, as root"))?;
+        let _ = symlink(&self.dir, mounts.with_file_name("state"));
+        Ok(())
+    }
+
+    /// Where overlays are mounted, if a desktop would list them as drives in [`Self::views`].
+    pub fn mounts(&self) -> Option<PathBuf> {
+        fs::read_link(self.dir.join(MOUNTS)).ok()
     }
 
     /// Where tasks work if the state is below a dot directory, as it is by default. Web frameworks

@@ -185,7 +185,8 @@ fn stem(name: &str) -> Result<String> {
 fn owner(path: &Path) -> Result<(PathBuf, String)> {
     let path = &path.canonicalize().unwrap_or_else(|_| path.into());
     let owner = State::holding(path).and_then(|(state, root)| {
-        let id = path.strip_prefix(state.views()).ok()?.iter().next()?.to_str()?;
+        let mut places = state.mounts().into_iter().chain([state.views()]);
+        let id = places.find_map(|it| path.strip_prefix(it).ok())?.iter().next()?.to_str()?;
         Some((root, id.to_owned()))
     });
     owner.ok_or_else(|| {

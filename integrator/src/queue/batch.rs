@@ -127,6 +127,7 @@ impl Batches {
             own,
             stop: Arc::default(),
             crowded: Arc::new(AtomicBool::new(true)),
+            spent: Default::default(),
         };
         let landed = verify_and_land(res, candidate, &mut members);
         if matches!(landed, Ok(Some(true))) {

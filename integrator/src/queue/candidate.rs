@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use iop_overlay::{Context, Operation, RepoPath, Result, Snapshot, State, View, view};
+use iop_overlay::{Context, Operation, RepoPath, Result, Snapshot, State, View, disk, view};
 use parking_lot::Mutex;
 
 use crate::cache::{self, SealedFiles, VerifyCache, WarmStart};
@@ -17,8 +18,11 @@ use crate::spec::Spec;
 use crate::task::{Pin, Role, Task};
 use crate::{operations, teardown, views};
 
-/// The start of every candidate view's name.
-pub const CANDIDATE: &str = ".candidate-";
+/// The start of every candidate view's name. Below a name with a dot, some projects' tests would
+/// take every file for hidden.
+pub const CANDIDATE: &str = "@candidate-";
+/// The start of the name of a [`SpentScratch`].
+const SPENT: &str = "@spent-";
 
 /// The names in use. Only the holder of the queue's lock makes candidates.
 static NAMES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -43,9 +47,16 @@ impl CandidateBase {
 
 /// Removes the throwaway views that a killed command left. The caller holds the queue lock.
 pub fn sweep_candidates(state: &State) -> Result<()> {
-    for view in View::all(state)?.iter().filter(|it| it.name.starts_with(CANDIDATE)) {
+    let is_candidate =
+        |it: &&View| View::is_throwaway(&it.name) && it.name[1..].starts_with(&CANDIDATE[1..]);
+    for view in View::all(state)?.iter().filter(is_candidate) {
         // Its check may still be ending. The next sweep gets it then.
         let _ = views::remove(view);
+    }
+    for entry in fs::read_dir(state.scratch()).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(SPENT.as_bytes()) {
+            drop(SpentScratch(entry.path()));
+        }
     }
     crate::flow::prepare::sweep(state)
 }
@@ -76,6 +87,16 @@ impl Drop for CandidateName {
     }
 }
 
+/// The temporary files of a candidate that is gone, which are deleted when this is dropped. Tests
+/// can leave thousands, and the queue need not wait for that.
+pub struct SpentScratch(PathBuf);
+
+impl Drop for SpentScratch {
+    fn drop(&mut self) {
+        let _ = disk::remove_tree(&self.0);
+    }
+}
+
 /// It is torn down and removed when dropped.
 pub struct CandidateView<'a> {
     res: &'a Resources,
@@ -91,6 +112,7 @@ pub struct CandidateView<'a> {
     head: Option<String>,
     /// Tells its logs from those of other candidates.
     number: u64,
+    spent: &'a Mutex<Vec<SpentScratch>>,
     _name: CandidateName,
 }
 
@@ -102,6 +124,7 @@ impl<'a> CandidateView<'a> {
         spec: &'a Spec,
         base: &'a CandidateBase,
         [before, own]: [&MergedChanges; 2],
+        spent: &'a Mutex<Vec<SpentScratch>>,
     ) -> Result<Self> {
         let (snapshot, name) = (&base.snapshot, CandidateName::take(&res.storage.state)?);
         let place = (!res.host.starts_at_workspace(spec)?).then(|| name.0.clone());
@@ -128,6 +151,7 @@ impl<'a> CandidateView<'a> {
             operations,
             head,
             number,
+            spent,
             _name: name,
         };
         made.fill(before, own).map(|()| made)
@@ -189,7 +213,14 @@ impl<'a> CandidateView<'a> {
 impl Drop for CandidateView<'_> {
     fn drop(&mut self) {
         teardown::run(self.res, self.task, &self.view);
-        if let Err(error) = views::remove(&self.view) {
+        let scratch = self.view.scratch();
+        let aside = scratch.with_file_name(format!("{SPENT}{:x}", self.number));
+        let removed = self.view.unmount().and_then(|()| {
+            let moved = fs::rename(scratch, &aside).map(|()| SpentScratch(aside));
+            self.spent.lock().extend(moved);
+            views::remove(&self.view)
+        });
+        if let Err(error) = removed {
             self.res.observer.notice(error.to_string());
         }
     }

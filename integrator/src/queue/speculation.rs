@@ -151,7 +151,9 @@ impl<'scope, 'env> SpeculativeVerifier<'scope, 'env> {
             }
             let (task, others, base) = (task.clone(), Vec::new(), base.clone());
             let (own, crowded) = (speculation.merged.clone(), speculation.crowded.clone());
-            let candidate = Candidate { task, others, spec, base, before, own, stop, crowded };
+            let spent = Default::default();
+            let candidate =
+                Candidate { task, others, spec, base, before, own, stop, crowded, spent };
             let (res, (sender, receiver)) = (self.res, channel());
             self.threads.spawn(move || sender.send(verify::verify(res, &candidate)));
             speculation.result = Some(receiver);

@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use iop_overlay::{Hash, Operation, Result, Snapshot, path};
+use parking_lot::Mutex;
 
-use super::candidate::{CandidateBase, CandidateView};
+use super::candidate::{CandidateBase, CandidateView, SpentScratch};
 use super::servers;
 use crate::cache::SealedFiles;
 use crate::history::MergedChanges;
@@ -44,6 +45,7 @@ pub struct Candidate {
     pub stop: Arc<AtomicBool>,
     /// A failure will be tried again alone, since it may be that of another task.
     pub crowded: Arc<AtomicBool>,
+    pub spent: Mutex<Vec<SpentScratch>>,
 }
 
 pub enum Verified {
@@ -161,7 +163,14 @@ impl<'a> CheckRun<'a> {
             return Ok((Verified::PASSED, None));
         }
         while servers::wait_for_none(res, task, stop) {
-            let view = CandidateView::make(res, task, spec, base, [before, self.own])?;
+            let view = CandidateView::make(
+                res,
+                task,
+                spec,
+                base,
+                [before, self.own],
+                &self.candidate.spent,
+            )?;
             let ended = match self.set_up(&view)? {
                 Some(ended) => (ended, pending.first().copied()),
                 None => {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::channel;
 use std::time::Duration;
@@ -24,6 +24,7 @@ use crate::{Context, Error, Hash, Result, State};
 pub(super) const ARGUMENT: &str = "__serve";
 /// What a server says once it has mounted.
 pub(super) const READY: &str = "ready";
+const FUSERMOUNT: &str = "fusermount3";
 /// How long a server may take to end once its view is unmounted.
 const PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 /// Enough for gigabytes of queued pages. Without a bound, a busy writer would hold a flush for ever.
@@ -41,6 +42,9 @@ pub struct Mount {
     pub layer: String,
     #[serde(with = "crate::path::os_text")]
     pub point: PathBuf,
+    /// The view's directory.
+    #[serde(with = "crate::path::os_text")]
+    pub home: PathBuf,
     pub allow_other: bool,
 }
 
@@ -82,33 +86,28 @@ impl Mount {
         Ok(())
     }
 
-    /// The directory that holds the mount point.
-    fn home(&self) -> &Path {
-        self.point.parent().unwrap_or(&self.point)
-    }
-
     /// It is named for the view, and outlives it.
     pub fn log(&self) -> PathBuf {
         logs(&self.state)
-            .join(self.home().file_name().unwrap_or_default())
+            .join(self.home.file_name().unwrap_or_default())
             .with_added_extension("log")
     }
 
     /// Keeps two commands from mounting, unmounting or replacing a view at one place at once.
     pub(crate) fn exclusively(&self) -> Result<File> {
         loop {
-            let lock = File::open(self.home()).and_then(|file| file.lock().map(|()| file));
-            let lock = lock.at("lock", self.home())?;
+            let lock = File::open(&self.home).and_then(|file| file.lock().map(|()| file));
+            let lock = lock.at("lock", &self.home)?;
             // Another directory may have taken its place during the wait.
-            if lock.metadata()?.ino() == self.home().metadata().at("lock", self.home())?.ino() {
+            if lock.metadata()?.ino() == self.home.metadata().at("lock", &self.home)?.ino() {
                 return Ok(lock);
             }
         }
     }
 
     /// Mounts the view unless it is mounted, replacing a dead mount. Returns its server.
-    /// `is_current` fails if another view has taken this one's place.
-    pub fn ensure(&self, is_current: impl FnOnce() -> Result<()>) -> Result<Pid> {
+    /// `before` comes once nobody else can mount it, and may refuse.
+    pub fn ensure(&self, before: impl FnOnce() -> Result<()>) -> Result<Pid> {
         if let Some(server) = self.server() {
             return Ok(server);
         }
@@ -116,7 +115,7 @@ impl Mount {
         if let Some(server) = self.server() {
             return Ok(server);
         }
-        is_current()?;
+        before()?;
         if !self.server_ends() {
             return Err(Error::new(format!("{} is held elsewhere", self.point.display()))
                 .hint("end the container or namespace that still uses this view, then try again"));
@@ -142,6 +141,8 @@ impl Mount {
             .arg0("iop-agent")
             .args([ARGUMENT, &serde_json::to_string(self)?])
             .current_dir("/")
+            // Or fuser starts each helper that it knows of, to see which is there.
+            .env("FUSERMOUNT_PATH", FUSERMOUNT)
             .stdin(lock)
             .stdout(Stdio::piped())
             .stderr(log.map_or(Stdio::null(), Stdio::from))
@@ -159,7 +160,7 @@ impl Mount {
 
     /// Unmounts the view and waits for its server to end. A view in use is refused.
     pub fn unmount(&self) -> Result<()> {
-        if self.home().exists() { self.unmount_under(&self.exclusively()?) } else { Ok(()) }
+        if self.home.exists() { self.unmount_under(&self.exclusively()?) } else { Ok(()) }
     }
 
     /// The same, for a caller that holds [`Self::exclusively`].
@@ -201,7 +202,7 @@ impl Mount {
             Err(Errno::PERM) => {}
             other => return other.at("unmount", &self.point),
         }
-        let mut fusermount = Command::new("fusermount3");
+        let mut fusermount = Command::new(FUSERMOUNT);
         fusermount.arg(if lazily { "-uz" } else { "-u" }).arg("--").arg(&self.point);
         match fusermount.output().context(|| "cannot run fusermount3")? {
             output if output.status.success() => Ok(()),

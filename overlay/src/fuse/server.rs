@@ -15,7 +15,7 @@ use super::burst::Burst;
 use super::mount::{ARGUMENT, Mount, READY};
 use super::{control, point};
 use crate::layer::Filesystem;
-use crate::{Context, Result, sys};
+use crate::{Context, Result, desktop, sys};
 
 /// Taken for good by whichever ends the process: the end of the session, or a signal.
 static ENDING: Mutex<()> = Mutex::new(());
@@ -65,13 +65,13 @@ fn serve(mount: &Mount) -> Result<()> {
         MountOption::DefaultPermissions,
         MountOption::NoAtime,
     ];
+    if desktop::lists(&mount.point) && desktop::can_hide() {
+        config.mount_options.push(MountOption::CUSTOM(desktop::HIDE.into()));
+    }
     let connection = Arc::new(OnceLock::new());
-    let start = |config: &Config| {
-        Session::new(Adapter::new(filesystem.clone(), connection.clone()), &mount.point, config)
-    };
-    let covered = std::fs::File::open(&mount.point)?;
-    let session = hidden_from_desktops(&config, &mount.point).and_then(|it| start(&it).ok());
-    let session = session.map_or_else(|| start(&config), Ok).context(|| "/dev/fuse")?;
+    let (adapter, covered) =
+        (Adapter::new(filesystem, connection.clone()), std::fs::File::open(&mount.point)?);
+    let session = Session::new(adapter, &mount.point, &config).context(|| "/dev/fuse")?;
     point::close(&covered);
     drop(covered);
     tracing::info!(point = %mount.point.display(), "mounted");
@@ -86,16 +86,6 @@ fn serve(mount: &Mount) -> Result<()> {
     std::mem::forget(ENDING.lock());
     tracing::info!("unmounted");
     Ok(served?)
-}
-
-/// File managers list each mount in the home directory as a drive, unless it has this option. The
-/// kernel and older releases of fusermount3 refuse it.
-fn hidden_from_desktops(config: &Config, point: &std::path::Path) -> Option<Config> {
-    let is_listed =
-        point.starts_with(std::env::home_dir()?) && !rustix::process::geteuid().is_root();
-    let mut config = is_listed.then(|| config.clone())?;
-    config.mount_options.push(MountOption::CUSTOM("x-gvfs-hide".into()));
-    Some(config)
 }
 
 /// Leaves neither a dead mount nor an empty directory. All that was answered is in the journal.

@@ -19,15 +19,19 @@ impl View {
         for dir in
             dirs.map(|it| it.path()).filter(|it| matches!(it.join(RECORD).try_exists(), Ok(false)))
         {
-            for point in fs::read_dir(&dir).at("list", &dir)?.flatten().map(|it| it.path()) {
+            let elsewhere = state.mounts().map(|it| it.join(dir.file_name().unwrap_or_default()));
+            let elsewhere = elsewhere.filter(|it| it.exists());
+            let holder = elsewhere.as_ref().unwrap_or(&dir);
+            for point in fs::read_dir(holder).at("list", holder)?.flatten().map(|it| it.path()) {
                 // Its layer is not known. The server ends with the mount, and gc frees the layer.
                 let (state, snapshot, layer) = (state.clone(), Hash::default(), "unknown".into());
-                let mount = Mount { state, snapshot, layer, point, allow_other: false };
+                let mount =
+                    Mount { state, snapshot, layer, point, home: dir.clone(), allow_other: false };
                 if !sweep.dry_run && mount.is_attached() {
                     mount.unmount()?;
                 }
             }
-            sweep.remove("views", &dir)?;
+            elsewhere.iter().chain([&dir]).try_for_each(|dir| sweep.remove("views", dir))?;
         }
         Ok(())
     }

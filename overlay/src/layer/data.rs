@@ -11,6 +11,7 @@ use bytes::Bytes;
 use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::Errno;
 
+use super::content::Extent;
 use super::filesystem::{Filesystem, FsResult};
 use super::record::{ExtentPlace, InodeId, LayerRecord};
 use crate::stat::{self, Time};
@@ -68,6 +69,21 @@ impl Filesystem {
             Ok(whole.slice_ref(whole.get(start as usize..end as usize).ok_or(Errno::IO)?))
         };
         let Some(content) = self.tree.content(id) else { return pinned(end) };
+        let stored = |pack: u64, offset: u64, size: u64| {
+            snapshot.store.read(&Blob { pack, offset, size, ..Blob::default() })
+        };
+        // Most reads lie in one place, and need no copy.
+        match content.within(start, end).next() {
+            Some(Extent { start: from, end: to, place: ExtentPlace::Stored { pack, offset } })
+                if (from, to) == (start, end) =>
+            {
+                return stored(pack, offset, end - start);
+            }
+            None if start >= content.pinned && end - start <= ZEROS.len() as u64 => {
+                return Ok(Bytes::from_static(&ZEROS[..(end - start) as usize]));
+            }
+            _ => {}
+        }
         let mut buffer = vec![0; (end - start) as usize];
         if start < content.pinned {
             let pinned = pinned(end.min(content.pinned))?;
@@ -82,8 +98,7 @@ impl Filesystem {
                 ExtentPlace::Own => read_own(&*self.files.get(id)?, part, extent.start)?,
                 ExtentPlace::Zeros => part.fill(0),
                 ExtentPlace::Stored { pack, offset } => {
-                    let blob = Blob { pack, offset, size: part.len() as u64, ..Blob::default() };
-                    part.copy_from_slice(&snapshot.store.read(&blob)?);
+                    part.copy_from_slice(&stored(pack, offset, part.len() as u64)?);
                 }
             }
         }

@@ -80,10 +80,10 @@ impl View {
     }
 
     fn build(&self, snapshot: &Snapshot, on: Foundation, mount_now: bool) -> Result<()> {
-        for dir in [self.layer().dir, self.root()] {
+        for dir in [self.layer().dir, self.dir()] {
             fs::create_dir_all(&dir).at("create", &dir)?;
         }
-        link_siblings(&self.root(), &snapshot.scope().base)?;
+        self.make_surroundings(snapshot)?;
         let write_record =
             || durable::write(&self.dir().join(RECORD), &serde_json::to_vec(&self.record)?);
         let is_plain = on.base.is_none() && on.grafts.is_none();
@@ -114,6 +114,12 @@ impl View {
         })
     }
 
+    fn make_surroundings(&self, snapshot: &Snapshot) -> Result<()> {
+        self.state.make_mounts()?;
+        fs::create_dir_all(self.root()).at("create", self.root())?;
+        link_siblings(&self.root(), &snapshot.scope().base)
+    }
+
     /// Starts a layer on a foundation.
     fn lay(&self, layer: Layer, on: Foundation) -> Result<Filesystem> {
         let grafts = on.grafts.filter(|(_, paths)| !paths.is_empty());
@@ -140,7 +146,14 @@ impl View {
 
     /// Mounts an overlay unless it is mounted, repairing a dead mount.
     pub fn ready(&self) -> Result<()> {
-        self.mount().map_or(Ok(()), |mount| mount.ensure(|| self.require_current()).map(drop))
+        let before = || {
+            self.require_current()?;
+            match self.surroundings().is_dir() {
+                true => Ok(()),
+                false => self.make_surroundings(&self.snapshot()?),
+            }
+        };
+        self.mount().map_or(Ok(()), |mount| mount.ensure(before).map(drop))
     }
 
     /// The server of an overlay that is mounted and answers.
@@ -175,9 +188,9 @@ impl View {
         let _removing = keep_sweeps_away(&self.state)?;
         // The record goes first: half a view must never pass for a task's deletions.
         let _ = fs::remove_file(self.dir().join(RECORD));
-        [self.dir(), self.layer().dir, self.scratch()]
-            .iter()
-            .try_for_each(|dir| disk::remove_tree(dir))
+        let mut dirs =
+            self.mount_dir().into_iter().chain([self.dir(), self.layer().dir, self.scratch()]);
+        dirs.try_for_each(|dir| disk::remove_tree(&dir))
     }
 
     /// The bytes that it takes on disk.
@@ -226,7 +239,7 @@ impl View {
         std::mem::swap(&mut self.record, &mut other.record);
         // A temporary view gives up its branch first, for the other to take the name.
         let mut views = [&*self, other];
-        views.sort_by_key(|view| !view.name.starts_with('.'));
+        views.sort_by_key(|view| !Self::is_throwaway(&view.name));
         for view in views.into_iter().filter(|it| it.record.backing == Backing::Worktree) {
             checkout::worktree_moved(view)?;
         }

@@ -124,9 +124,25 @@ impl View {
         self.state.views().join(&self.name)
     }
 
+    /// Where an overlay of this name is mounted, if not in the view's directory.
+    pub(super) fn mount_dir(&self) -> Option<PathBuf> {
+        self.state.mounts().map(|mounts| mounts.join(&self.name))
+    }
+
+    /// The directory that holds the root, and links to the workspace's neighbours.
+    pub fn surroundings(&self) -> PathBuf {
+        let is_mounted = self.record.backing == Backing::Overlay;
+        is_mounted.then(|| self.mount_dir()).flatten().unwrap_or_else(|| self.dir())
+    }
+
+    /// Whether a name is that of a view which belongs to no task. No task's id starts so.
+    pub fn is_throwaway(name: &str) -> bool {
+        name.starts_with(['.', '@'])
+    }
+
     /// Where the snapshot's root is. Tree paths are relative to this.
     pub fn root(&self) -> PathBuf {
-        path::under(&self.dir(), &self.record.root)
+        path::under(&self.surroundings(), &self.record.root)
     }
 
     /// Where the workspace is, and tasks start.
@@ -145,7 +161,7 @@ impl View {
     pub(super) fn mount(&self) -> Option<Mount> {
         let ViewRecord { snapshot, allow_other, ref layer, .. } = self.record;
         let (state, layer, point) = (self.state.clone(), layer.clone(), self.root());
-        let mount = Mount { state, snapshot, layer, point, allow_other };
+        let mount = Mount { state, snapshot, layer, point, home: self.dir(), allow_other };
         (self.record.backing == Backing::Overlay).then_some(mount)
     }
 

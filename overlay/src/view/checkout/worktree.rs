@@ -186,7 +186,7 @@ pub(crate) fn worktree_moved(view: &View) -> Result<()> {
         let pointer = path::under(&view.root(), &link.root).join(".git");
         write(&link.git_dir().join("gitdir"), &[as_bytes(&pointer), b"\n"])?;
         link.leave_branch()?;
-        if !view.name.starts_with('.') {
+        if !View::is_throwaway(&view.name) {
             link.branch = Some(link.free_branch(&view.name)?);
         }
         save(view, &links)?;
