@@ -44,5 +44,5 @@ pub use ports::{claim_ports, claimed_ports};
 pub use processes::ancestors_inside;
 pub use python::{active_environment_on, has_outside_environment};
 pub use sandbox::{Guard, PORTS, SETUP_FAILED, Sandbox};
-pub use scratch::unlink as unlink_scratch;
+pub use scratch::{sweep as sweep_scratch_links, unlink as unlink_scratch};
 pub use supervisor::helper;

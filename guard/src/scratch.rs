@@ -30,11 +30,9 @@ fn link(scratch: &Path) -> io::Result<PathBuf> {
     let up = links.iter().skip(1).map(|_| "..".as_ref());
     let target: PathBuf = up.chain(scratch.iter().skip(1)).collect();
     match symlink(&target, &link) {
-        Ok(()) => sweep(&links),
-        Err(_) if fs::read_link(&link)? == target => {}
-        Err(error) => return Err(error),
+        Err(error) if fs::read_link(&link)? != target => Err(error),
+        _ => Ok(link),
     }
-    Ok(link)
 }
 
 /// This user's place for what all their workspaces share. It lasts until the machine restarts.
@@ -59,8 +57,9 @@ pub fn unlink(scratch: &Path) {
 
 /// Removes the links into state that is gone. A missing scratch directory is no sign of that: this
 /// may be running inside a task, where those of other tasks are hidden.
-fn sweep(links: &Path) {
-    for link in fs::read_dir(links).into_iter().flatten().flatten().map(|entry| entry.path()) {
+pub fn sweep() {
+    let Ok(links) = private_directory() else { return };
+    for link in fs::read_dir(&links).into_iter().flatten().flatten().map(|entry| entry.path()) {
         let Ok(target) = fs::read_link(&link) else { continue };
         let state = target.ancestors().nth(2).map(|state| links.join(state));
         if state.is_some_and(|state| matches!(state.try_exists(), Ok(false))) {

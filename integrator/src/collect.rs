@@ -107,6 +107,9 @@ pub fn collect(res: &Resources, how: Thoroughness, sweep: &mut Sweep) -> Result<
     let survivors = sweep.store(state, unheld, &needed)?;
 
     if is_thorough {
+        if !sweep.dry_run {
+            iop_guard::sweep_scratch_links();
+        }
         // A view that is made from a checkpoint merges with all that has landed since.
         pins.extend(checkpoints().map(|it| it.pin));
         // An unfinished run's checks are told from the landings since it began.

@@ -57,8 +57,8 @@ fn refuse_finished(task: &Task) -> Result<()> {
 
 /// The checkpoint before a role's command, or before a turn of its agent.
 pub fn before(res: &Resources, key: &TaskKey, view: &View, role: Role) -> Result<()> {
-    let costly = match view.record.backing {
-        Backing::Overlay => Vec::new(),
+    let sealed = match view.record.backing {
+        Backing::Overlay => view.seal()?,
         _ => {
             let snapshot = res.storage.snapshot(view.record.snapshot)?;
             let frozen = view.freeze(&snapshot)?;
@@ -66,10 +66,10 @@ pub fn before(res: &Resources, key: &TaskKey, view: &View, role: Role) -> Result
             let source = frozen.operations.iter().map(|it| snapshot.scope().tree_path(&it.at));
             let source = source.collect::<Result<Vec<_>>>()?;
             caches.retain(|root| source.iter().all(|it| path::below(root, it).is_none()));
-            caches
+            view.seal_without(&caches, Some(&frozen))?
         }
     };
-    let (sealed, task) = (view.seal_without(&costly)?, res.ledger.task(key)?);
+    let task = res.ledger.task(key)?;
     let name = task.numbered_checkpoint(&role.to_string());
     let taken = TaskCheckpoint { role: Some(role), ..describe(&task, view, name, &sealed)? };
     res.ledger.append(key, Survive::Crash, TaskEvent::Checkpointed(taken.into())).map(drop)

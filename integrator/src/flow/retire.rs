@@ -88,18 +88,15 @@ fn end_landed_view(res: &Resources, key: &TaskKey) -> Result<()> {
             .notice(format!("the view of {key} is in use; `iop-agent gc` removes it later"));
         return view.ready();
     }
-    let (ignored, source) = match frozen {
-        Some(frozen) => (frozen.left_out, frozen.operations),
+    match &frozen {
+        Some(it) => kept::keep(res, &task, &view, &it.left_out, &it.operations, Some(it))?,
         None => {
             let landed = task.inherited.as_ref().map(|it| storage.change_set(it.change_set));
-            let ignored = task.revision().map(|it| it.left_out.clone());
-            (
-                ignored.unwrap_or_default(),
-                landed.transpose()?.map(|it| it.operations).unwrap_or_default(),
-            )
+            let source = landed.transpose()?.map(|it| it.operations).unwrap_or_default();
+            let ignored = task.revision().map_or(&[][..], |it| &it.left_out);
+            kept::keep(res, &task, &view, ignored, &source, None)?;
         }
-    };
-    kept::keep(res, &task, &view, &ignored, &source)?;
+    }
     views::remove(&view)
 }
 
@@ -199,7 +196,7 @@ pub fn discard(res: &Resources, key: &TaskKey) -> Result<Task> {
     let is_full = disk::free_space(&storage.state.dir) < copied.max(kept::LARGE);
     let kept = match is_full {
         true => Err(Error::new("the disk is nearly full")),
-        false => kept::keep(res, &task, view, &frozen.left_out, &frozen.operations),
+        false => kept::keep(res, &task, view, &frozen.left_out, &frozen.operations, None),
     };
     views::remove(view)?;
     if let Err(error) = kept {

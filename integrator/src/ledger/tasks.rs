@@ -235,7 +235,8 @@ impl Rows<'_> {
         // A queue of its own, since a stack may be as deep as the plan is long.
         let mut changed = std::collections::VecDeque::from([task.clone()]);
         while let Some(anchor) = changed.pop_front() {
-            let sql = "SELECT json FROM tasks WHERE anchor = ? AND finished = 0 ORDER BY number";
+            let sql = "SELECT json FROM tasks INDEXED BY tasks_by_anchor
+                WHERE anchor = ? AND finished = 0 ORDER BY number";
             for mut other in self.all::<Task>(sql, [anchor.key.as_str()])? {
                 if settle(&mut other, &anchor)? {
                     changed.push_back(other);

@@ -10,6 +10,7 @@ use super::source::{NewPath, ViewDirectories, look};
 use crate::path;
 use crate::snapshot::LeftOut;
 use crate::stat::Stat;
+use crate::view::Backing;
 use crate::{ContentRef, Context, Kind, Operation, Result, Snapshot, Version, View};
 
 pub(super) fn read(real: &Path, stat: &Stat) -> Result<(ContentRef, crate::Hash)> {
@@ -30,8 +31,9 @@ impl View {
         let _span = tracing::debug_span!("freeze", view = self.name).entered();
         let mut frozen = Frozen { base: snapshot.fingerprint(), ..Frozen::default() };
         let is_git = |path: &BString| path::names(path).any(|it| it.eq_ignore_ascii_case(b".git"));
-        let touched: Vec<_>;
-        (frozen.git, touched) = self.touched(snapshot)?.into_iter().partition(is_git);
+        let mut touched = self.touched(snapshot)?;
+        frozen.walked = (self.record.backing != Backing::Overlay).then(|| touched.clone());
+        frozen.git = touched.extract_if(.., |it| is_git(it)).collect();
         let mut directories = ViewDirectories::new(self, snapshot, &frozen.git)?;
         let mut left_out = BTreeMap::new();
         for tree_path in touched {

@@ -8,6 +8,7 @@ use bstr::BString;
 use super::checkout;
 use super::life::{Foundation, Recipe};
 use super::record::{Backing, SealedView, View};
+use crate::freeze::Frozen;
 use crate::git::Notes;
 use crate::layer::{Checkpoint, Filesystem, Layer};
 use crate::{Context, Result, Snapshot, State, disk, fuse, path, pin};
@@ -19,19 +20,19 @@ impl View {
     /// Makes a checkpoint of the whole view, which may be in use, and need not be mounted. It
     /// survives a power cut. Record its id before dropping it, or gc may free it.
     pub fn seal(&self) -> Result<Checkpoint> {
-        self.seal_without(&[])
+        self.seal_without(&[], None)
     }
 
     /// As [`Self::seal`], but a fallback, which has to copy, leaves these tree paths as they were
-    /// pinned. An overlay keeps them, since that costs nothing.
-    pub fn seal_without(&self, costly: &[BString]) -> Result<Checkpoint> {
+    /// pinned. An overlay keeps them, since that costs nothing. `frozen` is of the view as it is now.
+    pub fn seal_without(&self, costly: &[BString], frozen: Option<&Frozen>) -> Result<Checkpoint> {
         let _span = tracing::debug_span!("seal", view = self.name).entered();
         let (mut record, worktrees) = (self.record.clone(), checkout::save_worktrees(self)?);
         // So that a fork which has not changed gives the checkpoint that it stands on.
         record.layer = record.origin.take().unwrap_or(record.layer);
         let is_whole = costly.is_empty() || record.backing == Backing::Overlay;
         let label = serde_json::to_string(&SealedView { record, is_whole, worktrees })?;
-        let Some(mount) = self.mount() else { return self.seal_copy(&label, costly) };
+        let Some(mount) = self.mount() else { return self.seal_copy(&label, costly, frozen) };
         let (layer, lock) = (self.layer(), mount.exclusively()?);
         self.require_current()?;
         let was_mounted = mount.server().is_some();
@@ -51,12 +52,18 @@ impl View {
         was_mounted.then(|| self.ready()).transpose().map(|_| sealed)
     }
 
-    fn seal_copy(&self, label: &str, costly: &[BString]) -> Result<Checkpoint> {
+    fn seal_copy(
+        &self,
+        label: &str,
+        costly: &[BString],
+        frozen: Option<&Frozen>,
+    ) -> Result<Checkpoint> {
         let snapshot = self.snapshot()?;
         let linked = snapshot.about.repositories.iter().filter(|it| checkout::is_linked(self, it));
         let mut left = Vec::from_iter(linked.map(|it| path::join(&it.root, b".git")));
         left.extend_from_slice(costly);
-        let mut touched = self.touched(&snapshot)?;
+        let walked = frozen.and_then(|it| it.walked.clone());
+        let mut touched = walked.map_or_else(|| self.touched(&snapshot), Ok)?;
         touched.retain(|it| left.iter().all(|root| path::below(root, it).is_none()));
         let layer = Layer::named(&self.state, &format!("{:016x}", crate::unique()));
         fs::create_dir(&layer.dir).at("create", &layer.dir)?;
@@ -93,6 +100,14 @@ impl Checkpoint {
     pub fn without_hidden(&self, patterns: &[String]) -> Result<Option<Self>> {
         let snapshot = Snapshot::open(&self.state, self.snapshot())?;
         let hidden = pin::hidden(snapshot.scope(), patterns);
+        // The pin has left out what these patterns match, so only a touched path can.
+        let may_be_hidden = |tree_path: &BString| {
+            let mut upwards = [&tree_path[..]].into_iter().chain(path::ancestors(tree_path));
+            hidden.ignores(tree_path, false) || upwards.any(|it| hidden.ignores(it, true))
+        };
+        if snapshot.about.hide == patterns && !self.touched()?.iter().any(may_be_hidden) {
+            return Ok(None);
+        }
         self.without(|tree_path, is_dir| hidden.ignores(tree_path, is_dir))
     }
 
