@@ -70,7 +70,7 @@ class Project:
         kind = next((it for it in KINDS if names & set(it.markers.split())), None)
         if kind is None:
             sys.exit(f"{path} has none of {' '.join(it.markers for it in KINDS)}")
-        listed = f"git ls-files | grep -E '{kind.sources}' | grep -viE 'test|example|bench|fuzz'"
+        listed = f"git ls-files | grep -E '{kind.sources}' | grep -viE 'test|example|bench|fuzz|^_'"
         files = sh(listed, path).splitlines()
         self.path, self.kind = path, kind
         self.files = [files[at * len(files) // TASKS] for at in range(TASKS)]

@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use iop_overlay::{ChangeSet, Contents, Operation, Result, Snapshot, Version, View};
+use iop_overlay::{
+    ChangeSet, ContentRef, Contents, Operation, RepoPath, Result, Snapshot, Version, View,
+};
 
 use crate::flow::{gate, review};
 use crate::history::MergedChanges;
@@ -105,18 +107,16 @@ impl SettlementTrial<'_> {
             ));
         }
         for file in self.settlement.files.iter().filter(|it| it.command.is_some()) {
-            match operations::find(&made, &file.at) {
-                Some(Operation { new: None, .. }) => {
-                    return fail(format!("regenerating deleted {}", file.at));
-                }
-                // Such as an upgrade in the lockfile alone, which no manifest asks for.
-                None if !self.has_tasks_lines(&file.at)? => {
-                    return fail(format!(
-                        "regenerating left {} without the task's change to it",
-                        file.at
-                    ));
-                }
-                _ => {}
+            let result = match operations::find(&made, &file.at).map(|it| it.new) {
+                Some(None) => return fail(format!("regenerating deleted {}", file.at)),
+                Some(Some(version)) => Some(frozen.locate(version.hash)?),
+                None => None,
+            };
+            if self.lacks_tasks_change(&file.at, result)? {
+                return fail(format!(
+                    "regenerating left {} without the task's change to it",
+                    file.at
+                ));
             }
         }
         for operation in made {
@@ -137,8 +137,9 @@ impl SettlementTrial<'_> {
         Ok(None)
     }
 
-    /// Whether the workspace's file has every line that the task added to it.
-    fn has_tasks_lines(&self, at: &iop_overlay::RepoPath) -> Result<bool> {
+    /// Whether regenerating has dropped a change that no other file asks for, such as an upgrade in
+    /// the lockfile alone. `result` is `None` if it left the workspace's file as it was.
+    fn lacks_tasks_change(&self, at: &RepoPath, result: Option<ContentRef>) -> Result<bool> {
         let snapshot = &self.present.1;
         let revision = self.task.revision().map(|it| it.change_set).unwrap_or_default();
         let change_set = self.res.storage.change_set(revision)?;
@@ -146,12 +147,21 @@ impl SettlementTrial<'_> {
         let (Some(Operation { old, new: Some(new), .. }), Some(entry)) =
             (own, snapshot.source(&snapshot.scope().tree_path(at)?))
         else {
-            return Ok(false);
+            return Ok(result.is_none());
         };
-        let old = old.map(|it| change_set.content(it.hash)).transpose()?.unwrap_or_default();
-        let (new, present) = (change_set.content(new.hash)?, snapshot.read(entry)?);
-        let known: HashSet<_> = old.lines().chain(present.lines()).collect();
-        Ok(new.lines().all(|line| known.contains(line)))
+        let has_run = result.is_some();
+        let old = old.map(|it| change_set.locate(it.hash)).transpose()?;
+        let result = result.unwrap_or_else(|| snapshot.store.locate(&entry.blob));
+        let [old, new, result] =
+            [old, Some(change_set.locate(new.hash)?), Some(result)].map(|it| {
+                it.map_or(Ok(Default::default()), |it| it.slice(0, REGENERATED_LIMIT).bytes())
+            });
+        let texts = [old?, new?, result?];
+        let [old, new, result] = texts.each_ref().map(|it| HashSet::<_>::from_iter(it.lines()));
+        let lacks_added = new.difference(&old).any(|line| !result.contains(line));
+        // A line that sums up the whole file is in neither version. An undone upgrade has the old one.
+        let has_removed = old.difference(&new).any(|line| result.contains(line));
+        Ok(lacks_added && (has_removed || !has_run))
     }
 
     fn review(&self, view: &View, merged: &MergedChanges) -> Result<Option<Blocker>> {
