@@ -89,5 +89,11 @@ pub fn pin_options(root: &Path, settings: &Settings) -> Result<pin::Options> {
         repositories.push(ScopedRepository { id, root, access: Access::Write, setup: None });
     }
     let Settings { store_limit, hide, share, .. } = settings.clone();
-    Ok(pin::Options { scope: Scope::new(root, repositories), store_limit, hide, share })
+    Ok(pin::Options {
+        scope: Scope::new(root, repositories),
+        store_limit,
+        hide,
+        share,
+        outside: Vec::new(),
+    })
 }

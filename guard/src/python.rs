@@ -1,16 +1,20 @@
 //! Python environments that belong to the workspace and lie outside it.
 
-use std::env;
-use std::fs::{self, DirEntry};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use base64::prelude::{BASE64_URL_SAFE, Engine};
+use bstr::ByteSlice;
+use sha2::{Digest, Sha256};
 
 use crate::places::{self, expand_home, variable};
 use crate::sandbox::Sandbox;
 use crate::substitutes::Substitutes;
 use crate::tool_settings::ToolSettings;
 
-/// Whether a task in this workspace may install into an environment that is not part of its view.
-/// Such an install lasts only as long as that view's scratch directory.
+/// Whether a task in this workspace may install into an environment that is not part of its view,
+/// such as one that it makes. Such an install lasts only as long as that view's scratch directory.
 pub fn has_outside_environment(workspace: &Path) -> bool {
     let is_outside = |path: &PathBuf| !places::resolved(path).starts_with(workspace);
     let has_manifest = MANIFESTS.iter().any(|it| workspace.join(it).exists());
@@ -23,19 +27,17 @@ pub fn has_outside_environment(workspace: &Path) -> bool {
 
 /// The active environment, if an editable install makes it import the workspace's own source.
 pub fn active_environment_on(workspace: &Path) -> Option<PathBuf> {
-    let list = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
-    let leads_there = |file: DirEntry| {
-        let name = file.file_name().to_string_lossy().into_owned();
+    let leads_there = |file: PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
         let is_link = name.ends_with(".pth")
             || name.ends_with(".egg-link")
             || name.starts_with("__editable__");
-        let text =
-            is_link.then(|| fs::read_to_string(file.path()).ok()).flatten().unwrap_or_default();
+        let text = is_link.then(|| fs::read_to_string(&file).ok()).flatten().unwrap_or_default();
         text.split(['\n', '\r', '\'', '"']).any(|it| Path::new(it).starts_with(workspace))
     };
     active().into_iter().find(|environment| {
-        let versions = list(environment.join("lib")).map(|it| it.path().join("site-packages"));
-        versions.flat_map(list).any(leads_there)
+        let versions = list(&environment.join("lib")).into_iter();
+        versions.flat_map(|it| list(&it.join("site-packages"))).any(leads_there)
     })
 }
 
@@ -48,7 +50,52 @@ pub(crate) fn active() -> Vec<PathBuf> {
     variable("VIRTUAL_ENV").into_iter().chain(conda).collect()
 }
 
-/// The whole directory of a tool's environments is taken, so one that a task makes is its own too.
+/// The environments to pin with a workspace: the active virtualenv, and those that poetry, pipenv
+/// and hatch keep for it. `manifests` lists the workspace's files that have one of these names.
+pub fn environments_of(
+    workspace: &Path,
+    manifests: impl FnOnce(&[&str]) -> Vec<PathBuf>,
+) -> Vec<PathBuf> {
+    let [poetry, pipenv, hatch, _] = roots(workspace).map(|(_, root)| root);
+    let [poetry, pipenv, virtual_ones, hatch] =
+        [poetry, pipenv, hatch.join("virtual"), hatch].map(|it| list(&it));
+    let is_ours = |environment: &PathBuf| {
+        let project = fs::read_to_string(environment.join(".project")).unwrap_or_default();
+        Path::new(project.trim_end()).starts_with(workspace)
+    };
+    let active = variable("VIRTUAL_ENV").filter(|it| it.join("pyvenv.cfg").is_file());
+    let mut found = Vec::from_iter(pipenv.into_iter().filter(is_ours).chain(active));
+    if !poetry.is_empty() || !hatch.is_empty() {
+        let manifests = manifests(&MANIFESTS);
+        for id in manifests.iter().filter_map(|it| it.parent()).chain([workspace]).map(project_id) {
+            let infix = format!("-{id}-py");
+            let is_named = |it: &&PathBuf| {
+                it.file_name().is_some_and(|it| it.as_encoded_bytes().contains_str(&infix))
+            };
+            found.extend(poetry.iter().filter(is_named).cloned());
+            found.extend(virtual_ones.iter().chain(&hatch).map(|it| it.join(&id)));
+        }
+    }
+    let found = BTreeSet::from_iter(found.iter().flat_map(|it| it.canonicalize()));
+    let is_apart = |it: &&PathBuf| {
+        let is_nested = it.ancestors().skip(1).any(|above| found.contains(above));
+        it.is_dir() && !is_nested && !it.starts_with(workspace) && !workspace.starts_with(it)
+    };
+    found.iter().filter(is_apart).cloned().collect()
+}
+
+/// How poetry and hatch tell one project's directory from another's.
+fn project_id(project: &Path) -> String {
+    BASE64_URL_SAFE.encode(&Sha256::digest(project.as_os_str().as_encoded_bytes())[..6])
+}
+
+fn list(directory: &Path) -> Vec<PathBuf> {
+    let entries = directory.is_absolute().then(|| fs::read_dir(directory).ok()).flatten();
+    entries.into_iter().flatten().flatten().map(|it| it.path()).collect()
+}
+
+/// Shows the view's copies of the pinned environments. The whole directory of a tool's environments
+/// is copied on write as well, so one that a task makes is its own too.
 pub(crate) fn copy_on_write(sandbox: &Sandbox, substitutes: &mut Substitutes) {
     let project = sandbox.cwd_in_view();
     let has_manifest = || MANIFESTS.iter().any(|it| project.join(it).exists());
@@ -60,7 +107,14 @@ pub(crate) fn copy_on_write(sandbox: &Sandbox, substitutes: &mut Substitutes) {
         }
         substitutes.copy_on_write(sandbox, &root, None);
     }
-    active().iter().for_each(|it| substitutes.copy_on_write(sandbox, it, None));
+    let is_there = |(own, real): &&(PathBuf, PathBuf)| own.is_dir() && real.is_dir();
+    let pinned = Vec::from_iter(sandbox.environments.iter().filter(is_there).cloned());
+    for environment in active().iter().map(|it| places::resolved(it)) {
+        if pinned.iter().all(|(_, real)| !environment.starts_with(real)) {
+            substitutes.copy_on_write(sandbox, &environment, None);
+        }
+    }
+    substitutes.binds.extend(pinned);
 }
 
 /// Each tool, and where it keeps its environments.

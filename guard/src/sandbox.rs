@@ -63,6 +63,10 @@ pub struct Sandbox {
     /// directory, as the real one is, in the namespace; else a symlink to the real path.
     #[serde(with = "paths")]
     pub shares: Vec<(PathBuf, PathBuf)>,
+    /// The view's copy of an environment outside the workspace, and the real path that shows it in
+    /// the namespace.
+    #[serde(with = "paths")]
+    pub environments: Vec<(PathBuf, PathBuf)>,
     /// Real paths outside the workspace that the task must not write. One inside `hidden` stays
     /// visible.
     #[serde(with = "paths")]

@@ -82,6 +82,12 @@ impl Host {
         if is_at_home { StartPlace::Workspace } else { StartPlace::View }
     }
 
+    /// Whether the namespace guard works here. Nothing is announced.
+    pub fn has_namespaces(&self) -> bool {
+        let is_known = self.guards.lock().iter().any(|(_, it)| *it == Guard::Namespace);
+        is_known || self.guard(Guard::Namespace).is_ok()
+    }
+
     /// The guard that a wanted one comes to. A fallback is announced.
     pub fn guard(&self, wanted: Guard) -> Result<Guard> {
         let mut guards = self.guards.lock();

@@ -1,6 +1,7 @@
 //! What the guard is to show and hide for a view.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,9 @@ use bstr::ByteSlice;
 use iop_guard::{Guard, Sandbox};
 use iop_overlay::path::{self, as_path};
 use iop_overlay::view::{self, Backing};
-use iop_overlay::{Context, Result, Snapshot, View};
+use iop_overlay::{Context, Result, Scope, Snapshot, View};
 
+use crate::resources::Resources;
 use crate::spec::StartPlace;
 
 /// `guard` is not `Auto`.
@@ -40,6 +42,7 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
             .collect(),
         shows,
         shares,
+        environments: view.outside_directories(),
         cwd: match start {
             StartPlace::Workspace => scope.real(&scope.workspace),
             StartPlace::View => view.path(),
@@ -55,6 +58,33 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
         admit_worktree(view, &mut sandbox)?;
     }
     Ok(sandbox)
+}
+
+/// The environments outside the workspace that belong to it, if a namespace can show their copies.
+pub fn environments_to_pin(res: &Resources, scope: &Scope) -> Vec<PathBuf> {
+    let workspace = scope.real(&scope.workspace);
+    let manifests = |names: &[&str]| {
+        let patterns = Vec::from_iter(names.iter().map(|name| format!(":(glob)**/{name}")));
+        let mut words: Vec<&dyn AsRef<OsStr>> = vec![&"ls-files", &"-z", &"--"];
+        words.extend(patterns.iter().map(|it| it as &dyn AsRef<OsStr>));
+        let mut found = Vec::new();
+        for (_, root) in scope.roots() {
+            let listed = iop_overlay::git::run(&root, &words, b"").unwrap_or_default();
+            found.extend(
+                listed.split_str("\0").filter(|it| !it.is_empty()).map(|it| path::under(&root, it)),
+            );
+        }
+        found
+    };
+    let mut found = iop_guard::environments_of(&workspace, manifests);
+    let state = &res.storage.state;
+    let ours = scope.outermost().into_iter().map(|it| scope.real(it));
+    let ours = Vec::from_iter(ours.chain([state.dir.clone(), state.views()]).chain(state.mounts()));
+    found.retain(|it| ours.iter().all(|own| !it.starts_with(own) && !own.starts_with(it)));
+    if !found.is_empty() && !res.host.has_namespaces() {
+        found.clear();
+    }
+    found
 }
 
 /// Makes the first `git status` fast at the path where commands will see the view.

@@ -64,6 +64,7 @@ impl<'a> WorkspaceLock<'a> {
         let hidden = res.rulebook.preferences.hide.iter().filter(|it| !options.hide.contains(it));
         options.hide.extend(hidden.cloned().collect::<Vec<_>>());
         options.hide.extend(iop_guard::DAEMON_ADDRESSES.iter().map(ToString::to_string));
+        options.outside = crate::sandbox::environments_to_pin(res, &options.scope);
 
         let (progress, started) = (Arc::default(), std::time::Instant::now());
         res.observer.tell(Update::Pinning(&progress));

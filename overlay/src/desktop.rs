@@ -18,12 +18,12 @@ const HIDES_SINCE: (u32, u32) = (3, 17);
 
 /// Whether a file manager on this machine would list a mount at `point`.
 pub fn lists(point: &Path) -> bool {
-    let dirs = std::env::var_os("XDG_DATA_DIRS").filter(|it| !it.is_empty()).unwrap_or_default();
-    let usual = ["/usr/local/share", "/usr/share"].map(Into::into);
+    let dirs = std::env::var_os("XDG_DATA_DIRS").filter(|it| !it.is_empty());
+    let dirs = dirs.unwrap_or_else(|| "/usr/local/share:/usr/share".into());
     let home = std::env::home_dir().and_then(|it| it.canonicalize().ok());
     home.is_some_and(|home| point.starts_with(home))
         && !as_bytes(point).contains_str("/.")
-        && std::env::split_paths(&dirs).chain(usual).any(|dir| dir.join(MONITOR).exists())
+        && std::env::split_paths(&dirs).any(|dir| dir.join(MONITOR).exists())
 }
 
 /// Whether a mount of this user's can have the option. Root asks the kernel, which refuses it.

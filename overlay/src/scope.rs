@@ -12,6 +12,16 @@ use serde::{Deserialize, Serialize};
 use crate::path::{self, ROOT_REPOSITORY, as_bytes, as_path, below};
 use crate::{Error, RepoPath, Result};
 
+/// The tree path that holds the pinned directories which lie elsewhere, such as a virtualenv. Only
+/// an overlay has it, and does not list it. Each is beside a symlink to its real path.
+pub const OUTSIDE: &str = ".iop-outside";
+/// Ends the name of such a symlink.
+pub(crate) const REAL_PATH: &str = "real";
+
+pub(crate) fn is_outside(tree_path: &[u8]) -> bool {
+    below(OUTSIDE.as_bytes(), tree_path).is_some()
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {

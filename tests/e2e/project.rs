@@ -88,6 +88,8 @@ impl Project {
         command.env("PATH", format!("{bin}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"));
         command.env("HOME", self.root.join("home")).env("IOP_STATE_DIR", self.root.join("state"));
         command.env("GIT_CONFIG_NOSYSTEM", "1").env("LC_ALL", "C.UTF-8").env("ROOT", &self.root);
+        // So that tests do not depend on whether the machine has a desktop.
+        command.env("XDG_DATA_DIRS", self.root.join("share"));
         command.envs(self.env.iter().cloned());
         command
     }
@@ -143,21 +145,30 @@ impl Project {
 
     /// The mount points below the project, deepest first.
     pub fn mounts(&self) -> Vec<PathBuf> {
-        let table = fs::read("/proc/self/mounts").unwrap();
-        let table = String::from_utf8_lossy(&table);
-        let points = table.lines().filter_map(|line| line.split(' ').nth(1));
-        let points = points.map(|point| PathBuf::from(point.replace("\\040", " ")));
-        points.filter(|point| point.starts_with(&self.root)).rev().collect()
+        mounts_below(&self.root)
     }
+}
+
+fn mounts_below(dir: &Path) -> Vec<PathBuf> {
+    let table = fs::read("/proc/self/mounts").unwrap();
+    let table = String::from_utf8_lossy(&table);
+    let points = table.lines().filter_map(|line| line.split(' ').nth(1));
+    let points = points.map(|point| PathBuf::from(point.replace("\\040", " ")));
+    points.filter(|point| point.starts_with(dir)).rev().collect()
+}
+
+/// Unmounts all that is in a directory, and deletes it.
+pub fn remove(dir: &Path) {
+    for point in mounts_below(dir) {
+        let _ = Command::new("fusermount3").arg("-uz").arg(&point).output();
+        let _ = fs::remove_dir(point);
+    }
+    let _ = iop_overlay::disk::remove_tree(dir);
 }
 
 impl Drop for Project {
     fn drop(&mut self) {
-        for point in self.mounts() {
-            let _ = Command::new("fusermount3").arg("-uz").arg(&point).output();
-            let _ = fs::remove_dir(point);
-        }
-        let _ = iop_overlay::disk::remove_tree(&self.root);
+        remove(&self.root);
     }
 }
 

@@ -246,8 +246,9 @@ fn by_default_no_dot_directory_leads_to_a_view() {
         project.exec("a", "iop-agent task diff a --stat").exits(0).says("1 file");
         assert_ne!(project.exec("a", &format!("touch {}/x", other.display())).code, 0);
         project.sh_in(&view, "iop-agent task submit a");
-        project
-            .sh("iop-agent integrate --verify 'test -e a'; iop-agent gc; iop-agent task discard b");
+        let verify = r"test -e a && ! realpath $IOP_VIEW $TMPDIR | grep '/\.'";
+        project.iop(&["integrate", "--verify", verify]).exits(0);
+        project.sh("iop-agent gc; iop-agent task discard b");
         assert!(project.has("a") && !view.exists());
     }
 }

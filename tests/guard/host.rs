@@ -147,6 +147,7 @@ impl Host {
             lease: None,
             interactive: false,
             niceness: 0,
+            environments: Vec::new(),
             is_mounted: false,
         }
     }

@@ -20,6 +20,8 @@ pub struct Frozen {
     pub restored: Vec<BString>,
     /// The touched tree paths in git's metadata.
     pub git: Vec<BString>,
+    /// Whether something was touched in a pinned directory that lies elsewhere.
+    pub(super) touched_outside: bool,
     /// All that was touched in a fallback, where finding that takes a walk of the whole view.
     pub(crate) walked: Option<Vec<BString>>,
     /// Old content is in the store, and new content is read from the view again.

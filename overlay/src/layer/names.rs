@@ -4,6 +4,7 @@ use rustix::io::Errno;
 
 use super::filesystem::{Filesystem, FsResult, Inode, REPORTS};
 use super::record::{ExtentPlace, InodeAttributes, InodeId, LayerRecord};
+use crate::scope::OUTSIDE;
 use crate::stat;
 
 const NAME_LIMIT: usize = 255;
@@ -67,6 +68,9 @@ impl Filesystem {
             }
         }
         for (position, name, id) in self.tree.list(dir, cookie.saturating_sub(2) as usize) {
+            if dir == 0 && name == OUTSIDE.as_bytes() {
+                continue;
+            }
             if add(position as u64 + 3, name, &self.inode(id)?) {
                 break;
             }

@@ -10,6 +10,7 @@ use super::filesystem::{Filesystem, REPORTS};
 use super::record::InodeId;
 use super::tree::LayerTree;
 use crate::path::{self, below, join};
+use crate::scope::is_outside;
 
 /// Every path below the directory that may differ, sorted, each ending in NUL.
 pub const TOUCHED: &str = ".iop-touched";
@@ -37,6 +38,9 @@ impl Filesystem {
         // Git takes a directory's name for all in it, and has no listing of one that is ignored.
         let enters = self.tree.ungrafted_or_changed();
         for (path, had_dir) in self.tree.touched(|dir| !for_git || enters(dir)) {
+            if for_git && is_outside(&path) {
+                continue;
+            }
             let Some(path) = below(&prefix, &path).filter(|path| !path.is_empty()) else {
                 continue;
             };

@@ -1,6 +1,7 @@
 //! What a pin is asked for, and what its steps share.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 
 use bstr::BString;
@@ -21,11 +22,15 @@ pub struct Options {
     pub hide: Vec<String>,
     /// Ignored paths, relative to the workspace, to show live.
     pub share: Vec<String>,
+    /// The real paths of directories elsewhere, to pin like ignored ones. Found anew for each pin.
+    #[serde(skip)]
+    pub outside: Vec<PathBuf>,
 }
 
 impl Options {
     pub fn new(scope: Scope) -> Self {
-        Self { scope, store_limit: 20 << 30, hide: Vec::new(), share: Vec::new() }
+        let (hide, share, outside) = Default::default();
+        Self { scope, store_limit: 20 << 30, hide, share, outside }
     }
 }
 

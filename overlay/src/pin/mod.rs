@@ -4,6 +4,7 @@ mod budget;
 mod contents;
 mod context;
 pub(crate) mod metadata;
+mod outside;
 mod revision;
 mod run;
 mod scan;

@@ -54,7 +54,9 @@ fn take(
 
     let (mut root, mut found) = pin.scan()?;
     tracing::debug!(repositories = found.len(), "scanned");
+    pin.scan_outside(&mut root)?;
     pin.fit_budget(&mut root)?;
+    let outside = pin.store_outside(&mut root)?;
     pin.store_contents(&mut root, &scope.base, b"")?;
     found.sort_by(|a, b| a.root.cmp(&b.root));
     if let Some(revision) = revision {
@@ -70,6 +72,7 @@ fn take(
         }
     }
     repositories.reverse();
+    outside.into_iter().for_each(|it| root.insert(it));
 
     let Pinning { writer, mut shares, left_out, .. } = pin;
     writer.finish()?;

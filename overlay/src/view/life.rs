@@ -14,6 +14,7 @@ use super::siblings::link_siblings;
 use crate::fuse::{self, Mount};
 use crate::layer::{Checkpoint, Filesystem, Layer, TOUCHED};
 use crate::pin::metadata;
+use crate::scope::{OUTSIDE, REAL_PATH, is_outside};
 use crate::{Context, Error, Result, Snapshot, State, disk, durable, path};
 
 /// How to make a view.
@@ -122,14 +123,13 @@ impl View {
 
     /// Starts a layer on a foundation.
     fn lay(&self, layer: Layer, on: Foundation) -> Result<Filesystem> {
-        let grafts = on.grafts.filter(|(_, paths)| !paths.is_empty());
-        let checkpoints = [on.base, grafts.map(|(donor, _)| donor)];
+        let (donor, paths) = on.grafts.unzip();
+        let mut paths = paths.unwrap_or_default().to_vec();
+        paths.retain(|it| self.record.backing == Backing::Overlay || !is_outside(it));
+        let donor = donor.filter(|_| !paths.is_empty());
         let mut filesystem =
-            Filesystem::start(&self.state, self.record.snapshot, layer, checkpoints)?;
-        grafts
-            .map(|(_, paths)| filesystem.graft(paths))
-            .transpose()
-            .at("graft into", self.root())?;
+            Filesystem::start(&self.state, self.record.snapshot, layer, [on.base, donor])?;
+        filesystem.graft(&paths).at("graft into", self.root())?;
         Ok(filesystem)
     }
 
@@ -265,6 +265,14 @@ impl View {
     /// `None` if no server answers.
     pub fn peek_touched(&self) -> Option<Vec<BString>> {
         fuse::ask_what_is_touched(&self.layer())
+    }
+
+    /// Its copy of each pinned directory that lies elsewhere, with the real path. The view is ready.
+    pub fn outside_directories(&self) -> Vec<(PathBuf, PathBuf)> {
+        let entries = fs::read_dir(self.root().join(OUTSIDE)).into_iter().flatten().flatten();
+        let links =
+            entries.map(|it| it.path()).filter(|it| it.extension() == Some(REAL_PATH.as_ref()));
+        links.filter_map(|link| Some((link.with_extension(""), link.read_link().ok()?))).collect()
     }
 }
 

@@ -155,3 +155,18 @@ fn go() {
     BuildTool { files, build, source: "X/X.go", addition: "var More int", shares_cache: true }
         .check();
 }
+
+#[test]
+fn gradle() {
+    let files = &[
+        ("settings.gradle", "include 'a', 'b'"),
+        ("build.gradle", "subprojects { apply plugin: 'java'; buildDir = \"$rootDir/out/$name\" }"),
+        ("a/src/main/java/A.java", "class A {}\n"),
+        ("b/src/main/java/A.java", "class A {}\n"),
+    ];
+    let build = r"export GRADLE_USER_HOME=$HOME/gradle JAVA_OPTS=-XX:TieredStopAtLevel=1
+        gradle --offline --no-daemon --console=plain --project-cache-dir out/gradle compileJava 2>&1 |
+        sed -n 's/.*:\(.\):compileJava$/\1/p; /FAIL/p'";
+    BuildTool { files, build, source: "X/src/main/java/A.java", addition: "class More {}", ..C }
+        .check();
+}

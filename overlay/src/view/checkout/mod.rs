@@ -16,6 +16,7 @@ pub(crate) use worktree::{
 };
 
 use crate::pin::metadata;
+use crate::scope::OUTSIDE;
 use crate::snapshot::Pinned;
 use crate::{Context, Error, Result, Snapshot, View, path};
 use stamps::Stamps;
@@ -32,7 +33,8 @@ pub(crate) fn create(view: &View, snapshot: &Snapshot, shed: &[BString]) -> Resu
         return Err(Error::new(format!("{} keeps its refs in reftable format", real.display()))
             .hint("use `--isolation clone`, or run `git refs migrate --ref-format=files` there"));
     }
-    let skipped = linked.iter().map(|it| it.private("")).chain(shed.iter().cloned());
+    let skipped =
+        linked.iter().map(|it| it.private("")).chain(shed.iter().cloned()).chain([OUTSIDE.into()]);
     let skipped: Vec<_> = skipped.filter_map(|it| snapshot.find(&it)).collect();
     let mut stamps = write::files(snapshot, &root, &skipped)?;
     for pinned in private {

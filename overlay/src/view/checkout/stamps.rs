@@ -14,6 +14,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::path::{self, as_bytes};
 use crate::pin::{is_git_object, list, open_dir};
+use crate::scope::is_outside;
 use crate::snapshot::{Index, ROOT};
 use crate::stat::Stat;
 use crate::{Context, Error, Result, Snapshot, View, durable};
@@ -79,6 +80,7 @@ pub(crate) fn touched(view: &View, snapshot: &Snapshot) -> Result<Vec<BString>> 
     let walk = StampWalk { snapshot, root, stamps, touched: Mutex::default() };
     walk.dir(&dir, Some(ROOT), b"")?;
     let mut touched = walk.touched.into_inner();
+    touched.retain(|it| !is_outside(it));
     touched.sort_unstable();
     touched.dedup();
     Ok(touched)
