@@ -94,6 +94,6 @@ pub fn pin_options(root: &Path, settings: &Settings) -> Result<pin::Options> {
         store_limit,
         hide,
         share,
-        outside: Vec::new(),
+        outside: Default::default(),
     })
 }

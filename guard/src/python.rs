@@ -1,11 +1,12 @@
 //! Python environments that belong to the workspace and lie outside it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use base64::prelude::{BASE64_URL_SAFE, Engine};
 use bstr::ByteSlice;
+use iop_base::path::as_bytes;
 use sha2::{Digest, Sha256};
 
 use crate::places::{self, expand_home, variable};
@@ -51,42 +52,45 @@ pub(crate) fn active() -> Vec<PathBuf> {
 }
 
 /// The environments to pin with a workspace: the active virtualenv, and those that poetry, pipenv
-/// and hatch keep for it. `manifests` lists the workspace's files that have one of these names.
+/// and hatch keep for it. Each directory comes with the names in it that are meant, or none for all.
+/// `manifests` lists the workspace's files that have one of these names.
 pub fn environments_of(
     workspace: &Path,
     manifests: impl FnOnce(&[&str]) -> Vec<PathBuf>,
-) -> Vec<PathBuf> {
+) -> BTreeMap<PathBuf, Vec<String>> {
     let [poetry, pipenv, hatch, _] = roots(workspace).map(|(_, root)| root);
-    let [poetry, pipenv, virtual_ones, hatch] =
-        [poetry, pipenv, hatch.join("virtual"), hatch].map(|it| list(&it));
+    let hatch = [list(&hatch.join("virtual")), list(&hatch)].concat();
+    let (poetry, pipenv) = (list(&poetry), list(&pipenv));
     let is_ours = |environment: &PathBuf| {
         let project = fs::read_to_string(environment.join(".project")).unwrap_or_default();
         Path::new(project.trim_end()).starts_with(workspace)
     };
     let active = variable("VIRTUAL_ENV").filter(|it| it.join("pyvenv.cfg").is_file());
-    let mut found = Vec::from_iter(pipenv.into_iter().filter(is_ours).chain(active));
+    let mut whole = Vec::from_iter(pipenv.into_iter().filter(is_ours).chain(active));
+    let mut found = BTreeMap::<_, Vec<_>>::new();
     if !poetry.is_empty() || !hatch.is_empty() {
         let manifests = manifests(&MANIFESTS);
         for id in manifests.iter().filter_map(|it| it.parent()).chain([workspace]).map(project_id) {
             let infix = format!("-{id}-py");
-            let is_named = |it: &&PathBuf| {
-                it.file_name().is_some_and(|it| it.as_encoded_bytes().contains_str(&infix))
-            };
-            found.extend(poetry.iter().filter(is_named).cloned());
-            found.extend(virtual_ones.iter().chain(&hatch).map(|it| it.join(&id)));
+            let is_named = |it: &&PathBuf| as_bytes(it).contains_str(&infix);
+            whole.extend(poetry.iter().filter(is_named).cloned());
+            // By way of the directory above, since hatch could not delete one that is mounted on.
+            for above in hatch.iter().filter(|it| it.join(&id).is_dir()) {
+                found.entry(places::resolved(above)).or_default().push(id.clone());
+            }
         }
     }
-    let found = BTreeSet::from_iter(found.iter().flat_map(|it| it.canonicalize()));
-    let is_apart = |it: &&PathBuf| {
-        let is_nested = it.ancestors().skip(1).any(|above| found.contains(above));
-        it.is_dir() && !is_nested && !it.starts_with(workspace) && !workspace.starts_with(it)
-    };
-    found.iter().filter(is_apart).cloned().collect()
+    for environment in whole.iter().map(|it| places::resolved(it)).filter(|it| it.is_dir()) {
+        if found.keys().all(|it| !environment.starts_with(it)) {
+            found.insert(environment, Vec::new());
+        }
+    }
+    found
 }
 
 /// How poetry and hatch tell one project's directory from another's.
 fn project_id(project: &Path) -> String {
-    BASE64_URL_SAFE.encode(&Sha256::digest(project.as_os_str().as_encoded_bytes())[..6])
+    BASE64_URL_SAFE.encode(&Sha256::digest(as_bytes(project))[..6])
 }
 
 fn list(directory: &Path) -> Vec<PathBuf> {

@@ -70,6 +70,13 @@ pub fn templates(res: &Resources, task: &Task) -> Templates {
     templates
 }
 
+/// The templates that a task's files have now, for a report: nothing is locked.
+pub fn present_templates(res: &Resources, task: &Task) -> Result<Templates> {
+    let plan = plan_path(res, &res.ledger.read(|rows| rows.run(task.run))?);
+    let read = plan.and_then(|plan| res.rulebook.reader.read(Some(&plan), None).ok());
+    Ok(read.map_or_else(|| res.rulebook.preferences.templates.clone(), |it| it.templates))
+}
+
 fn store(
     res: &Resources,
     spec: Spec,

@@ -1,6 +1,6 @@
 //! What the guard is to show and hide for a view.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -61,7 +61,7 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
 }
 
 /// The environments outside the workspace that belong to it, if a namespace can show their copies.
-pub fn environments_to_pin(res: &Resources, scope: &Scope) -> Vec<PathBuf> {
+pub fn environments_to_pin(res: &Resources, scope: &Scope) -> BTreeMap<PathBuf, Vec<String>> {
     let workspace = scope.real(&scope.workspace);
     let manifests = |names: &[&str]| {
         let patterns = Vec::from_iter(names.iter().map(|name| format!(":(glob)**/{name}")));
@@ -80,7 +80,7 @@ pub fn environments_to_pin(res: &Resources, scope: &Scope) -> Vec<PathBuf> {
     let state = &res.storage.state;
     let ours = scope.outermost().into_iter().map(|it| scope.real(it));
     let ours = Vec::from_iter(ours.chain([state.dir.clone(), state.views()]).chain(state.mounts()));
-    found.retain(|it| ours.iter().all(|own| !it.starts_with(own) && !own.starts_with(it)));
+    found.retain(|it, _| ours.iter().all(|own| !it.starts_with(own) && !own.starts_with(it)));
     if !found.is_empty() && !res.host.has_namespaces() {
         found.clear();
     }

@@ -345,6 +345,9 @@ pub struct Overrides {
     pub isolation: Option<Isolation>,
     pub tries: Option<u32>,
     pub unguarded: bool,
+    /// For a fork: its source's checks and review, where the settings have others.
+    pub checks: Vec<Check>,
+    pub review: Option<Review>,
 }
 
 impl Overrides {
@@ -358,6 +361,8 @@ impl Overrides {
             isolation: self.isolation.or(earlier.isolation),
             tries: self.tries.or(earlier.tries),
             unguarded: self.unguarded || earlier.unguarded,
+            checks: earlier.checks.clone(),
+            review: earlier.review.clone(),
         }
     }
 
@@ -369,6 +374,10 @@ impl Overrides {
             (spec.setup, spec.setup_inputs) = (self.setup.clone(), Vec::new());
         }
         self.verify.iter().for_each(|command| spec.set_verify(command));
+        if !self.checks.is_empty() {
+            spec.add_checks(&self.checks);
+        }
+        spec.review = self.review.clone().or(spec.review);
         // A table for the same program keeps its model and arguments.
         let set = spec.run.as_ref().and_then(Performer::agent).map(|it| &it.program);
         if let Some(program) =

@@ -54,8 +54,16 @@ fn neither_side_sees_the_others_later_install() {
 fn another_projects_environment_is_not_stored_and_still_private() {
     let project = project("~/.cache/pypoetry/virtualenvs/other-$(id /elsewhere)-py3.11", "");
     project.task("a");
-    project.exec("a", "! test -e .iop-outside; touch $E/lib/own").exits(0);
+    project.exec("a", "test ! -e .iop-outside; touch $E/lib/own").exits(0);
     assert_eq!((&*packages(&project, "a"), &*project.sh("ls $E/lib")), ("old own", "old\n"));
+}
+
+#[test]
+fn hatch_can_delete_its_environments_and_another_checkouts_are_not_stored() {
+    let project = project("~/.local/share/hatch/env/virtual/app/$(id $PWD)/default", "");
+    project.sh("mkdir $E/../../another; iop-agent task new a");
+    project.exec("a", "cd $E/../..; test ! -e another; rm -r ./*").exits(0);
+    assert_eq!(project.sh("ls $E/lib"), "old\n");
 }
 
 #[test]

@@ -282,11 +282,24 @@ fn a_plans_templates_hold_for_every_command() {
     let project = with_plan("");
     project.write(
         "../plan.toml",
-        "review = 'grep strict'\ntemplates.reviewer = 'strict'\ntask = [{id = 'a'}]",
+        "review = 'grep strict'\ntemplates = {reviewer = 'strict', worker = 'careful'}\ntask = [{id = 'a'}]",
     );
     project.iop(&["run", "../plan.toml"]);
     project.sh("touch $(iop-agent task path a)/a");
+    project.iop(&["next", "--json"]).says("careful");
     project.iop(&["task", "submit", "a"]).exits(0).says("queued");
+}
+
+#[test]
+fn a_fork_has_the_checks_and_the_review_of_its_sources_plan() {
+    let project = with_plan("");
+    let gates = "review = 'manual'\ncheck = [{name = 'lint', run = 'test ! -e bad'}]";
+    project.write("../plan.toml", &format!("{gates}\ntask = [{{id = 'a', run = 'touch bad'}}]"));
+    project.iop(&["run", "../plan.toml"]);
+    project.sh("iop-agent task fork a b; iop-agent task discard --yes a; iop-agent task submit b");
+    assert_eq!(project.status("b")["state"], "reviewing");
+    project.iop(&["task", "approve", "b"]).exits(0);
+    project.iop(&["integrate"]).exits(1).says("check lint exited 1");
 }
 
 #[test]

@@ -141,7 +141,7 @@ impl ReportApi<'_> {
             view = place.as_ref().map(|it| it.path.clone());
             if place.is_some_and(|it| it.mounted) || action.command.contains(" task sync ") {
                 let shown = view.as_ref().map_or("its view".into(), |it| it.display().to_string());
-                prompt = self.0.rulebook.preferences.templates.fill(
+                prompt = crate::rules::present_templates(self.0, task)?.fill(
                     &self.0.ledger,
                     action.role,
                     task,

@@ -6,7 +6,7 @@ use iop_overlay::{Result, View};
 use super::{checkpoints, start};
 use crate::ledger::Survive;
 use crate::resources::Resources;
-use crate::spec::{Isolation, Overrides, Spec};
+use crate::spec::{Check, Isolation, Overrides, Spec};
 use crate::task::{Task, TaskCheckpoint, TaskEvent, TaskKey};
 use crate::workspace_lock::WorkspaceLock;
 use crate::{kept, views};
@@ -42,7 +42,19 @@ pub fn fork(
     let isolation = Some(Isolation::from(sealed.recipe(state)?.backing));
     // A fork is in no plan, and holds work that its source's plan would have verified.
     let verify = source.spec.verify().filter(|own| specs.iter().any(|it| it.verify() != Some(own)));
-    let overrides = Overrides { isolation, verify: verify.cloned(), ..source.overrides.clone() };
+    let is_extra = |check: &Check| {
+        Some(&check.run) != source.spec.verify()
+            && specs.iter().any(|it| !it.checks.contains(check))
+    };
+    // All of them then, because one may come after another.
+    let checks = source.spec.checks.iter().any(is_extra).then(|| source.spec.checks.to_vec());
+    let review = source
+        .spec
+        .review
+        .clone()
+        .filter(|own| specs.iter().any(|it| it.review.as_ref() != Some(own)));
+    let (verify, checks) = (verify.cloned(), checks.unwrap_or_default());
+    let overrides = Overrides { isolation, verify, checks, review, ..source.overrides.clone() };
 
     let _locked = WorkspaceLock::take(res)?;
     res.ledger.write(Survive::PowerCut, |rows| {

@@ -1,6 +1,6 @@
 //! What a pin is asked for, and what its steps share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 
@@ -22,9 +22,10 @@ pub struct Options {
     pub hide: Vec<String>,
     /// Ignored paths, relative to the workspace, to show live.
     pub share: Vec<String>,
-    /// The real paths of directories elsewhere, to pin like ignored ones. Found anew for each pin.
+    /// The real paths of directories elsewhere, to pin like ignored ones, each with the names in it
+    /// that are meant, or none for all. Found anew for each pin.
     #[serde(skip)]
-    pub outside: Vec<PathBuf>,
+    pub outside: BTreeMap<PathBuf, Vec<String>>,
 }
 
 impl Options {

@@ -23,9 +23,13 @@ impl Pinning<'_> {
     pub(super) fn scan_outside(&self, root: &mut Node) -> Result<()> {
         let like = crate::stat::Stat { mtime: 0, ctime: 0, ..root.stat };
         root.remove(OUTSIDE.as_bytes());
-        for real in &self.options.outside {
+        for (real, names) in &self.options.outside {
+            let is_meant = |below: &[u8]| {
+                let name = path::names(below).nth(2).unwrap_or_default();
+                names.is_empty() || names.iter().any(|it| it.as_bytes() == name)
+            };
             // One that has just been deleted has nothing to pin.
-            let Ok(dir) = self.scan_plain(real, &tree_path(real), &|_| true) else { continue };
+            let Ok(dir) = self.scan_plain(real, &tree_path(real), &is_meant) else { continue };
             let blob = self.writer.add(as_bytes(real)).at("store a link to", real)?;
             let link = format!("{}.{REAL_PATH}", name(real));
             let all = root.make_dirs(OUTSIDE.as_bytes(), &like);
@@ -37,7 +41,7 @@ impl Pinning<'_> {
 
     /// Stores them, and takes them out of the tree, where git's metadata is not to know of them.
     pub(super) fn store_outside(&self, root: &mut Node) -> Result<Option<Node>> {
-        for real in &self.options.outside {
+        for real in self.options.outside.keys() {
             if let Some(dir) = root.find_mut(&tree_path(real)) {
                 self.store_contents(dir, real, &tree_path(real))?;
             }
