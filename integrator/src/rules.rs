@@ -43,7 +43,7 @@ pub fn amend(
     after: Option<(&Spec, Vec<TaskKey>)>,
 ) -> Result<Task> {
     let run = locked.res.ledger.read(|rows| rows.run(task.run))?;
-    let rules = cached(locked.res, &run).map_or_else(|| read(locked, &run, &task), Ok)?;
+    let rules = read(locked, &run, &task)?;
     let overrides = overrides.or(&task.overrides);
     let (named, predecessors) = after.unwrap_or_else(|| (&task.spec, task.predecessors.clone()));
     let spec = Spec {
@@ -112,6 +112,10 @@ fn cached(res: &Resources, run: &Run) -> Option<Arc<RunRules>> {
 /// Under the lock, so that no landing has changed a file without being in the ledger yet.
 fn read(locked: &WorkspaceLock, run: &Run, task: &Task) -> Result<Arc<RunRules>> {
     let (res, reader) = (locked.res, &locked.res.rulebook.reader);
+    // Another task may have read them while this one waited for the lock.
+    if let Some(rules) = cached(res, run) {
+        return Ok(rules);
+    }
     let (stamp, plan) = (stamp(res, run), plan_path(res, run));
     let present = reader.read(plan.as_deref(), None).map(PlanReading::from);
     let present = present.map_err(|error| {

@@ -217,6 +217,11 @@ impl State {
         self.workplace("views")
     }
 
+    /// Symlinks to the workspace's neighbours, which views share.
+    pub fn siblings(&self) -> PathBuf {
+        self.dir.join("siblings")
+    }
+
     pub fn change_sets(&self) -> PathBuf {
         self.dir.join("changes")
     }

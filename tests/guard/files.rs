@@ -149,7 +149,12 @@ fn a_sibling_of_the_workspace_resolves_from_the_view() {
         write(host.root.join("code/lib/file"), "sibling\n");
         write(host.root.join("code/.git/HEAD"), "");
         for guard in ALL {
-            iop_overlay::view::link_siblings(&host.view("a"), &host.workspace).unwrap();
+            iop_overlay::view::link_siblings(
+                &host.view("a"),
+                &host.workspace,
+                &host.state.join("siblings"),
+            )
+            .unwrap();
             let script = "cat ../lib/file ../app/file; no test -e ../.git";
             assert_eq!(stdout(&mut host.sh(&host.sandbox(guard, "a"), script)), "sibling\na\n");
         }

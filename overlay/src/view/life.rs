@@ -89,6 +89,7 @@ impl View {
             || durable::write(&self.dir().join(RECORD), &serde_json::to_vec(&self.record)?);
         let is_plain = on.base.is_none() && on.grafts.is_none();
         let Some(mount) = self.mount() else {
+            fs::create_dir(self.root()).at("create", self.root())?;
             checkout::create(self, snapshot, on.base.map_or(&[], Checkpoint::shed))?;
             if !is_plain {
                 self.copy_foundation(on)?;
@@ -117,8 +118,8 @@ impl View {
 
     fn make_surroundings(&self, snapshot: &Snapshot) -> Result<()> {
         self.state.make_mounts()?;
-        fs::create_dir_all(self.root()).at("create", self.root())?;
-        link_siblings(&self.root(), &snapshot.scope().base)
+        fs::create_dir_all(self.surroundings()).at("create", self.surroundings())?;
+        link_siblings(&self.root(), &snapshot.scope().base, &self.state.siblings())
     }
 
     /// Starts a layer on a foundation.
