@@ -81,8 +81,15 @@ pub fn environments_of(
         }
     }
     for environment in whole.iter().map(|it| places::resolved(it)).filter(|it| it.is_dir()) {
-        if found.keys().all(|it| !environment.starts_with(it)) {
-            found.insert(environment, Vec::new());
+        match found
+            .iter_mut()
+            .find_map(|(it, names)| Some((environment.strip_prefix(it).ok()?, names)))
+        {
+            Some((_, names)) if names.is_empty() => {}
+            Some((below, names)) => {
+                names.extend(below.iter().take(1).map(|it| it.to_string_lossy().into()))
+            }
+            None => drop(found.insert(environment, Vec::new())),
         }
     }
     found
@@ -111,8 +118,14 @@ pub(crate) fn copy_on_write(sandbox: &Sandbox, substitutes: &mut Substitutes) {
         }
         substitutes.copy_on_write(sandbox, &root, None);
     }
-    let is_there = |(own, real): &&(PathBuf, PathBuf)| own.is_dir() && real.is_dir();
-    let pinned = Vec::from_iter(sandbox.environments.iter().filter(is_there).cloned());
+    let is_to_show = |(own, real): &&(PathBuf, PathBuf)| {
+        let mut uppers = substitutes.copied_on_write.iter();
+        let was_made_here = uppers
+            .any(|it| places::rebase(real, &it.path, &it.upper).is_some_and(|it| it.exists()));
+        // The task may have put a symlink there, to what the guard is to keep it from.
+        own.is_dir() && places::resolved(own) == *own && real.is_dir() && !was_made_here
+    };
+    let pinned = Vec::from_iter(sandbox.environments.iter().filter(is_to_show).cloned());
     for environment in active().iter().map(|it| places::resolved(it)) {
         if pinned.iter().all(|(_, real)| !environment.starts_with(real)) {
             substitutes.copy_on_write(sandbox, &environment, None);

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use bstr::{BStr, BString};
-use iop_overlay::freeze::Frozen;
 use iop_overlay::gc::Sweep;
 use iop_overlay::layer::Checkpoint;
 use iop_overlay::snapshot::{LeftOut, ROOT};
@@ -46,14 +45,14 @@ pub fn describe(
 }
 
 /// Seals a finished task's view, and records that as the task's only checkpoint. `ignored` and
-/// `source` are what the view holds, and `frozen` is given if it was frozen just now.
+/// `source` are what the view holds, and `walked` is as for [`View::seal_without`].
 pub fn keep(
     res: &Resources,
     task: &Task,
     view: &View,
     ignored: &[LeftOut],
     source: &[Operation],
-    frozen: Option<&Frozen>,
+    walked: Option<Vec<BString>>,
 ) -> Result<()> {
     let snapshot = res.storage.snapshot(view.record.snapshot)?;
     let pinned = pinned_ignored(&snapshot);
@@ -75,7 +74,7 @@ pub fn keep(
             && disk::disk_use(&path::under(&view.root(), it)) >= LARGE
     };
     let costly = Vec::from_iter(paths.iter().filter(is_costly).cloned());
-    let sealed = view.seal_without(&costly, frozen)?;
+    let sealed = view.seal_without(&costly, walked)?;
     if task.kept.is_some() && task.start == Some(sealed.id) {
         return Ok(());
     }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use iop_guard::{Guard, Sandbox};
 use iop_overlay::path::{self, as_path};
+use iop_overlay::scope;
 use iop_overlay::view::{self, Backing};
 use iop_overlay::{Context, Result, Scope, Snapshot, View};
 
@@ -32,7 +33,7 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
         state: state.dir.clone(),
         hidden: [state.views(), state.layers(), state.scratch()]
             .into_iter()
-            .chain(state.mounts())
+            .chain(state.make_mounts().ok().flatten())
             .collect(),
         own: vec![root.clone(), view.scratch()],
         // What was written beside the view would be deleted with it.
@@ -42,7 +43,7 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
             .collect(),
         shows,
         shares,
-        environments: view.outside_directories(),
+        environments: environments(view, snapshot),
         cwd: match start {
             StartPlace::Workspace => scope.real(&scope.workspace),
             StartPlace::View => view.path(),
@@ -58,6 +59,15 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
         admit_worktree(view, &mut sandbox)?;
     }
     Ok(sandbox)
+}
+
+/// Where an overlay has its copy of each environment, if it has one, with the real path. A sync from
+/// a shell without the active one still carries that over.
+fn environments(view: &View, snapshot: &Snapshot) -> Vec<(PathBuf, PathBuf)> {
+    let active = std::env::var_os("VIRTUAL_ENV").and_then(|it| fs::canonicalize(it).ok());
+    let all = BTreeSet::from_iter(snapshot.about.outside.iter().map(PathBuf::from).chain(active));
+    let all = all.into_iter().filter(|_| view.record.backing == Backing::Overlay);
+    all.map(|real| (path::under(&view.root(), &scope::outside_path(&real)), real)).collect()
 }
 
 /// The environments outside the workspace that belong to it, if a namespace can show their copies.

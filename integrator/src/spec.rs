@@ -121,7 +121,9 @@ impl Spec {
             while checks.iter().any(|it| it.name == name) {
                 name += "-2";
             }
-            let after = check.after.iter().filter_map(|it| names.get(it).cloned()).collect();
+            let own = |name: &String| self.checks.iter().map(|it| &it.name).find(|it| *it == name);
+            let after =
+                check.after.iter().filter_map(|it| names.get(it).or(own(it))).cloned().collect();
             names.insert(&check.name, name.clone());
             checks.push(Check { name, after, ..check.clone() });
         }

@@ -4,7 +4,7 @@
 //! there holds that path, and would test or build the user's source in place of the task's.
 
 use bstr::BString;
-use iop_overlay::{Result, Snapshot, View, disk, path};
+use iop_overlay::{Result, Snapshot, View, disk, path, scope};
 
 use crate::task::Task;
 
@@ -30,7 +30,9 @@ pub fn untie(task: &Task, view: &View, snapshot: &Snapshot, grafted: &[BString])
         }
         let mark = snapshot.tree_path(index);
         let dir = path::split(&mark).0;
-        if !dir.is_empty() && is_ignored(dir) {
+        if scope::is_outside(dir) {
+            continue;
+        } else if !dir.is_empty() && is_ignored(dir) {
             tied.push(dir.into());
         } else {
             let beside = GENERATED.iter().map(|name| path::join(dir, name.as_bytes()));

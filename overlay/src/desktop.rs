@@ -35,3 +35,9 @@ pub fn can_hide() -> bool {
     };
     !rustix::process::geteuid().is_root() && version() >= Some(HIDES_SINCE)
 }
+
+/// Whether only a mount outside the home directory goes unlisted. Where AppArmor confines
+/// fusermount3, such a mount would fail.
+pub fn must_mount_elsewhere() -> bool {
+    !Path::new("/etc/apparmor.d/fusermount3").exists() && !can_hide()
+}

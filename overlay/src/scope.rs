@@ -10,15 +10,18 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use crate::path::{self, ROOT_REPOSITORY, as_bytes, as_path, below};
-use crate::{Error, RepoPath, Result};
+use crate::{Error, Hash, RepoPath, Result};
 
 /// The tree path that holds the pinned directories which lie elsewhere, such as a virtualenv. Only
-/// an overlay has it, and does not list it. Each is beside a symlink to its real path.
-pub const OUTSIDE: &str = ".iop-outside";
-/// Ends the name of such a symlink.
-pub(crate) const REAL_PATH: &str = "real";
+/// an overlay has it, and does not list it.
+pub(crate) const OUTSIDE: &str = ".iop-outside";
 
-pub(crate) fn is_outside(tree_path: &[u8]) -> bool {
+/// The tree path of such a directory.
+pub fn outside_path(real: &Path) -> BString {
+    format!("{OUTSIDE}/{}", &Hash::of(as_bytes(real)).to_string()[..16]).into()
+}
+
+pub fn is_outside(tree_path: &[u8]) -> bool {
     below(OUTSIDE.as_bytes(), tree_path).is_some()
 }
 

@@ -142,7 +142,7 @@ impl State {
                 // Two commands may be here at once, and make the same links.
                 let _ = WORKPLACES.map(|part| symlink(annex.join(part), self.dir.join(part)));
                 if desktop::lists(&annex)
-                    && !desktop::can_hide()
+                    && desktop::must_mount_elsewhere()
                     && let Ok(own) = iop_base::own_directory_in(OUT_OF_SIGHT)
                 {
                     let name = Hash::of(as_bytes(&self.dir)).short().to_string();
@@ -150,7 +150,6 @@ impl State {
                 }
             }
         }
-        self.make_mounts()?;
         for dir in [self.views(), self.scratch()].into_iter().filter(|dir| !dir.is_dir()) {
             make(&dir)?;
             if !dir.starts_with(&self.dir) {
@@ -165,13 +164,13 @@ impl State {
     }
 
     /// Makes the directory of [`Self::mounts`], if there is to be one and it is missing.
-    pub(crate) fn make_mounts(&self) -> Result<()> {
-        let Some(mounts) = self.mounts() else { return Ok(()) };
+    pub fn make_mounts(&self) -> Result<Option<PathBuf>> {
+        let Some(mounts) = self.mounts() else { return Ok(None) };
         let made =
             iop_base::own_directory_in(OUT_OF_SIGHT).and_then(|_| fs::create_dir_all(&mounts));
         made.at("create", &mounts).map_err(|it| it.hint("remove what is in the way, as root"))?;
         let _ = symlink(&self.dir, mounts.with_file_name("state"));
-        Ok(())
+        Ok(Some(mounts))
     }
 
     /// Where overlays are mounted, if a desktop would list them as drives in [`Self::views`].

@@ -22,7 +22,7 @@ const CLONE_COST: &str = "each task and each verify writes out a full copy of th
     takes time and disk space; what lands is the same";
 const LANDLOCK_COST: &str = "the workspace's own path is unreadable in a task, so a virtualenv or \
     binary that holds it fails until rebuilt; a task cannot create files directly in a directory \
-    above the workspace or the state, such as your home; a sandbox inside a task, such as Codex's, \
+    above the workspace, the state or a view, such as your home; a sandbox inside a task, such as Codex's, \
     cannot start";
 const UNGUARDED_COST: &str = "a task that uses the workspace's own path, as a virtualenv does, \
     reads and writes the real workspace";

@@ -159,20 +159,25 @@ fn regenerating_that_fails_overreaches_or_drops_the_change_gives_the_conflict() 
 #[test]
 fn an_upgrade_in_the_lockfile_alone_is_never_dropped() {
     // It keeps what is locked, adds what is wanted, and ends with a sum of all that.
-    let lock = r"for it in $(ls in); do grep ^$it= lock || echo $it=1; done > $TMPDIR/new
+    let lock = r"for it in $({ ls in; cat in/*; } | sort -u); do grep ^$it= lock || echo $it=1; done > $TMPDIR/new
         { cat $TMPDIR/new; cksum < $TMPDIR/new; } > lock";
-    for (upgrade, locked) in [("true", "a=1 b=1 z=1"), ("sed -i s/z=1/z=2/ lock", "a=1 z=1")] {
+    let upgrade = "touch in/b; sed -i s/z=1/z=2/ lock";
+    for (a, b, locked) in [
+        ("touch in/a", "touch in/b", Ok("a=1 b=1 z=1")),
+        // What one task no longer needs stays for the other.
+        ("echo z > in/a", "rm in/z; touch in/b", Ok("a=1 b=1 z=1")),
+        ("touch in/a", upgrade, Err("a=1 z=1")),
+        ("touch in/a; sed -i s/z=1/z=1.1/ lock", upgrade, Err("a=1 z=1.1")),
+    ] {
         let settings = format!(
             "regenerate.lock = 'sh relock'
-            task = [{{ id = 'a', run = 'touch in/a; sh relock' }},
-                {{ id = 'b', run = 'touch in/b; {upgrade}; sh relock' }}]"
+            task = [{{ id = 'a', run = '{a}; sh relock' }}, {{ id = 'b', run = '{b}; sh relock' }}]"
         );
         let files = [("iop.toml", &*settings), ("relock", lock), ("in/z", ""), ("lock", "z=1\n")];
         let project = Project::new(&files);
-        let ran = project.iop(&["run"]);
-        assert_eq!(project.sh("grep = lock | xargs").trim(), locked);
-        if upgrade != "true" {
-            ran.exits(1);
+        project.iop(&["run"]).exits(locked.is_err().into());
+        assert_eq!(project.sh("grep = lock | xargs").trim(), locked.unwrap_or_else(|it| it));
+        if locked.is_err() {
             project.iop(&["task", "show", "b"]).says("left lock without the task's change");
         }
     }

@@ -43,8 +43,9 @@ fn views_that_are_mounted_out_of_sight_work_like_any_other() {
         assert_ne!(project.exec("a", &format!("touch {}/x", other.display())).code, 0);
         assert_ne!(project.exec("a", "touch $IOP_VIEW/../beside").code, 0);
         project.sh("iop-agent task checkpoint a early; iop-agent task rewind a early");
+        project.sh("touch ../new; iop-agent task sync a; test -e $(iop-agent task path a)/../new");
         project.sh_in(&view, "iop-agent task submit a");
-        project.sh("iop-agent integrate; iop-agent task discard b; iop-agent gc");
+        project.sh("iop-agent task discard b; iop-agent integrate; iop-agent gc");
         assert_eq!(project.read("a"), "work\n");
         assert!(names(&desktop.1).is_empty());
     }

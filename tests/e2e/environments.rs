@@ -105,3 +105,24 @@ fn a_plain_directory_gets_no_copy_and_keeps_its_installs_to_itself() {
         assert_eq!(seen, ".git api iop.toml pyproject.toml\nold\n");
     }
 }
+
+#[test]
+fn a_link_in_place_of_its_copy_leads_a_task_nowhere() {
+    let project = project("~/active", "");
+    project.task("a");
+    project.sh("own=$(echo $(iop-agent task path a)/.iop-outside/*); rm -r $own; ln -s $PWD $own");
+    project.exec("a", "touch $E/stray").exits(0);
+    assert_eq!(project.sh("find . $E -name stray"), "");
+}
+
+#[test]
+fn a_sync_leaves_a_task_the_environment_that_it_made_and_all_files_of_a_pinned_one() {
+    let project = project("~/.cache/pypoetry/virtualenvs/app-$(id $PWD)-py3.11", "");
+    project.sh("mv $E $ROOT/later; iop-agent task new a");
+    project.exec("a", "mkdir -p $E/lib; touch $E/lib/own").exits(0);
+    project.sh("mv $ROOT/later $E; iop-agent task sync a; iop-agent task new b");
+    assert_eq!(packages(&project, "a"), "old own");
+    project.exec("b", "touch $E/lib/own").exits(0);
+    project.sh("echo \"hide = ['old']\" > iop.toml; iop-agent task sync b");
+    assert_eq!(packages(&project, "b"), "old own");
+}

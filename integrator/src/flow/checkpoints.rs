@@ -66,7 +66,7 @@ pub fn before(res: &Resources, key: &TaskKey, view: &View, role: Role) -> Result
             let source = frozen.operations.iter().map(|it| snapshot.scope().tree_path(&it.at));
             let source = source.collect::<Result<Vec<_>>>()?;
             caches.retain(|root| source.iter().all(|it| path::below(root, it).is_none()));
-            view.seal_without(&caches, Some(&frozen))?
+            view.seal_without(&caches, frozen.walked)?
         }
     };
     let task = res.ledger.task(key)?;

@@ -42,18 +42,16 @@ pub fn fork(
     let isolation = Some(Isolation::from(sealed.recipe(state)?.backing));
     // A fork is in no plan, and holds work that its source's plan would have verified.
     let verify = source.spec.verify().filter(|own| specs.iter().any(|it| it.verify() != Some(own)));
-    let is_extra = |check: &Check| {
+    let is_extra = |check: &&Check| {
         Some(&check.run) != source.spec.verify()
             && specs.iter().any(|it| !it.checks.contains(check))
     };
-    // All of them then, because one may come after another.
-    let checks = source.spec.checks.iter().any(is_extra).then(|| source.spec.checks.to_vec());
-    let review = source
-        .spec
-        .review
-        .clone()
-        .filter(|own| specs.iter().any(|it| it.review.as_ref() != Some(own)));
-    let (verify, checks) = (verify.cloned(), checks.unwrap_or_default());
+    let checks = source.spec.checks.iter().filter(is_extra).cloned().collect();
+    // A try lacks the manual review that its task has.
+    let tried = source.try_of.as_ref().map(|it| res.ledger.task(&it.task)).transpose()?;
+    let review = tried.as_ref().unwrap_or(source).spec.review.clone();
+    let review = review.filter(|own| specs.iter().any(|it| it.review.as_ref() != Some(own)));
+    let verify = verify.cloned();
     let overrides = Overrides { isolation, verify, checks, review, ..source.overrides.clone() };
 
     let _locked = WorkspaceLock::take(res)?;

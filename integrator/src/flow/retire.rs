@@ -88,8 +88,8 @@ fn end_landed_view(res: &Resources, key: &TaskKey) -> Result<()> {
             .notice(format!("the view of {key} is in use; `iop-agent gc` removes it later"));
         return view.ready();
     }
-    match &frozen {
-        Some(it) => kept::keep(res, &task, &view, &it.left_out, &it.operations, Some(it))?,
+    match frozen {
+        Some(it) => kept::keep(res, &task, &view, &it.left_out, &it.operations, it.walked)?,
         None => {
             let landed = task.inherited.as_ref().map(|it| storage.change_set(it.change_set));
             let source = landed.transpose()?.map(|it| it.operations).unwrap_or_default();

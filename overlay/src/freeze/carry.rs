@@ -8,7 +8,6 @@ use bstr::{BString, ByteSlice};
 use super::frozen::Frozen;
 use super::inspection::{Inspection, REFS, real_commits};
 use crate::git::run_in_view;
-use crate::scope::OUTSIDE;
 use crate::view::checkout;
 use crate::{Result, Snapshot, View, path};
 
@@ -27,9 +26,7 @@ impl Frozen {
             (!is_pinned(&root)).then(|| path::join(&root, b".git"))
         });
         let roots = self.left_out.iter().map(|it| it.path.clone()).chain(git_dirs);
-        Vec::from_iter(BTreeSet::from_iter(
-            roots.chain(self.touched_outside.then(|| OUTSIDE.into())),
-        ))
+        Vec::from_iter(BTreeSet::from_iter(roots.chain(self.outside.iter().cloned())))
     }
 }
 

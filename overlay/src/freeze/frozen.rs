@@ -1,6 +1,6 @@
 //! A view's source changes at one moment.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use bstr::BString;
 
@@ -20,10 +20,10 @@ pub struct Frozen {
     pub restored: Vec<BString>,
     /// The touched tree paths in git's metadata.
     pub git: Vec<BString>,
-    /// Whether something was touched in a pinned directory that lies elsewhere.
-    pub(super) touched_outside: bool,
+    /// The tree paths of the pinned directories from elsewhere in which something was touched.
+    pub(super) outside: BTreeSet<BString>,
     /// All that was touched in a fallback, where finding that takes a walk of the whole view.
-    pub(crate) walked: Option<Vec<BString>>,
+    pub walked: Option<Vec<BString>>,
     /// Old content is in the store, and new content is read from the view again.
     pub(super) contents: HashMap<Hash, ContentRef>,
 }

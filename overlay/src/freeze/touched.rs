@@ -8,7 +8,7 @@ use bstr::BString;
 use super::frozen::Frozen;
 use super::source::{NewPath, ViewDirectories, look};
 use crate::path;
-use crate::scope::is_outside;
+use crate::scope::{OUTSIDE, is_outside};
 use crate::snapshot::LeftOut;
 use crate::stat::Stat;
 use crate::view::Backing;
@@ -34,7 +34,8 @@ impl View {
         let is_git = |path: &BString| path::names(path).any(|it| it.eq_ignore_ascii_case(b".git"));
         let mut touched = self.touched(snapshot)?;
         frozen.walked = (self.record.backing != Backing::Overlay).then(|| touched.clone());
-        frozen.touched_outside = touched.extract_if(.., |it| is_outside(it)).count() > 0;
+        let top = |it: BString| Some(path::join(OUTSIDE.as_bytes(), path::names(&it).nth(1)?));
+        frozen.outside = touched.extract_if(.., |it| is_outside(it)).filter_map(top).collect();
         frozen.git = touched.extract_if(.., |it| is_git(it)).collect();
         let mut directories = ViewDirectories::new(self, snapshot, &frozen.git)?;
         let mut left_out = BTreeMap::new();

@@ -24,7 +24,6 @@ use crate::{Context, Error, Hash, Result, State};
 pub(super) const ARGUMENT: &str = "__serve";
 /// What a server says once it has mounted.
 pub(super) const READY: &str = "ready";
-const FUSERMOUNT: &str = "fusermount3";
 /// How long a server may take to end once its view is unmounted.
 const PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 /// Enough for gigabytes of queued pages. Without a bound, a busy writer would hold a flush for ever.
@@ -141,8 +140,6 @@ impl Mount {
             .arg0("iop-agent")
             .args([ARGUMENT, &serde_json::to_string(self)?])
             .current_dir("/")
-            // Or fuser starts each helper that it knows of, to see which is there.
-            .env("FUSERMOUNT_PATH", FUSERMOUNT)
             .stdin(lock)
             .stdout(Stdio::piped())
             .stderr(log.map_or(Stdio::null(), Stdio::from))
@@ -202,7 +199,7 @@ impl Mount {
             Err(Errno::PERM) => {}
             other => return other.at("unmount", &self.point),
         }
-        let mut fusermount = Command::new(FUSERMOUNT);
+        let mut fusermount = Command::new("fusermount3");
         fusermount.arg(if lazily { "-uz" } else { "-u" }).arg("--").arg(&self.point);
         match fusermount.output().context(|| "cannot run fusermount3")? {
             output if output.status.success() => Ok(()),

@@ -54,7 +54,7 @@ fn take(
 
     let (mut root, mut found) = pin.scan()?;
     tracing::debug!(repositories = found.len(), "scanned");
-    pin.scan_outside(&mut root)?;
+    pin.scan_outside(&mut root);
     pin.fit_budget(&mut root)?;
     let outside = pin.store_outside(&mut root)?;
     pin.store_contents(&mut root, &scope.base, b"")?;
@@ -81,7 +81,9 @@ fn take(
     left_out.sort();
     left_out.dedup();
     let (scope, hide) = (scope.clone(), options.hide.clone());
-    Snapshot::create(state, &root, About { scope, repositories, left_out, shares, hide, files: 0 })
+    let outside = options.outside.keys().filter_map(|it| Some(it.to_str()?.into())).collect();
+    let about = About { scope, repositories, left_out, shares, hide, outside, files: 0 };
+    Snapshot::create(state, &root, about)
 }
 
 /// A pin would copy its own store, and walk into its own views.

@@ -89,6 +89,9 @@ pub struct About {
     pub shares: Vec<String>,
     /// The gitignore-style patterns that were left out.
     pub hide: Vec<String>,
+    /// The real paths of the directories elsewhere that were to be pinned with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outside: Vec<String>,
     /// Source files.
     pub files: u64,
 }

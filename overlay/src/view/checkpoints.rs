@@ -8,9 +8,9 @@ use bstr::BString;
 use super::checkout;
 use super::life::{Foundation, Recipe};
 use super::record::{Backing, SealedView, View};
-use crate::freeze::Frozen;
 use crate::git::Notes;
 use crate::layer::{Checkpoint, Filesystem, Layer};
+use crate::scope::is_outside;
 use crate::{Context, Result, Snapshot, State, disk, fuse, path, pin};
 
 /// Before a view's name, the name of the view that is being built to take its place.
@@ -24,15 +24,20 @@ impl View {
     }
 
     /// As [`Self::seal`], but a fallback, which has to copy, leaves these tree paths as they were
-    /// pinned. An overlay keeps them, since that costs nothing. `frozen` is of the view as it is now.
-    pub fn seal_without(&self, costly: &[BString], frozen: Option<&Frozen>) -> Result<Checkpoint> {
+    /// pinned. An overlay keeps them, since that costs nothing. `walked` is what a freeze has
+    /// just found touched, and saves looking again.
+    pub fn seal_without(
+        &self,
+        costly: &[BString],
+        walked: Option<Vec<BString>>,
+    ) -> Result<Checkpoint> {
         let _span = tracing::debug_span!("seal", view = self.name).entered();
         let (mut record, worktrees) = (self.record.clone(), checkout::save_worktrees(self)?);
         // So that a fork which has not changed gives the checkpoint that it stands on.
         record.layer = record.origin.take().unwrap_or(record.layer);
         let is_whole = costly.is_empty() || record.backing == Backing::Overlay;
         let label = serde_json::to_string(&SealedView { record, is_whole, worktrees })?;
-        let Some(mount) = self.mount() else { return self.seal_copy(&label, costly, frozen) };
+        let Some(mount) = self.mount() else { return self.seal_copy(&label, costly, walked) };
         let (layer, lock) = (self.layer(), mount.exclusively()?);
         self.require_current()?;
         let was_mounted = mount.server().is_some();
@@ -56,13 +61,12 @@ impl View {
         &self,
         label: &str,
         costly: &[BString],
-        frozen: Option<&Frozen>,
+        walked: Option<Vec<BString>>,
     ) -> Result<Checkpoint> {
         let snapshot = self.snapshot()?;
         let linked = snapshot.about.repositories.iter().filter(|it| checkout::is_linked(self, it));
         let mut left = Vec::from_iter(linked.map(|it| path::join(&it.root, b".git")));
         left.extend_from_slice(costly);
-        let walked = frozen.and_then(|it| it.walked.clone());
         let mut touched = walked.map_or_else(|| self.touched(&snapshot), Ok)?;
         touched.retain(|it| left.iter().all(|root| path::below(root, it).is_none()));
         let layer = Layer::named(&self.state, &format!("{:016x}", crate::unique()));
@@ -105,10 +109,13 @@ impl Checkpoint {
             let mut upwards = [&tree_path[..]].into_iter().chain(path::ancestors(tree_path));
             hidden.ignores(tree_path, false) || upwards.any(|it| hidden.ignores(it, true))
         };
-        if snapshot.about.hide == patterns && !self.touched()?.iter().any(may_be_hidden) {
+        let touched = || self.touched().map(|all| all.into_iter().filter(|it| !is_outside(it)));
+        if snapshot.about.hide == patterns && !touched()?.any(|it| may_be_hidden(&it)) {
             return Ok(None);
         }
-        self.without(|tree_path, is_dir| hidden.ignores(tree_path, is_dir))
+        self.without(|tree_path, is_dir| {
+            !is_outside(tree_path) && hidden.ignores(tree_path, is_dir)
+        })
     }
 
     /// A file that these patterns hide and that was untracked source at the pin. The view's history

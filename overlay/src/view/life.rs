@@ -14,7 +14,7 @@ use super::siblings::link_siblings;
 use crate::fuse::{self, Mount};
 use crate::layer::{Checkpoint, Filesystem, Layer, TOUCHED};
 use crate::pin::metadata;
-use crate::scope::{OUTSIDE, REAL_PATH, is_outside};
+use crate::scope::is_outside;
 use crate::{Context, Error, Result, Snapshot, State, disk, durable, path};
 
 /// How to make a view.
@@ -117,7 +117,9 @@ impl View {
     }
 
     fn make_surroundings(&self, snapshot: &Snapshot) -> Result<()> {
-        self.state.make_mounts()?;
+        if self.record.backing == Backing::Overlay {
+            self.state.make_mounts()?;
+        }
         fs::create_dir_all(self.surroundings()).at("create", self.surroundings())?;
         link_siblings(&self.root(), &snapshot.scope().base, &self.state.siblings())
     }
@@ -238,6 +240,8 @@ impl View {
         rustix::fs::renameat_with(CWD, self.dir(), CWD, other.dir(), RenameFlags::EXCHANGE)
             .at("replace", self.dir())?;
         std::mem::swap(&mut self.record, &mut other.record);
+        // The next mount makes it again, for the new snapshot's neighbours.
+        self.mount_dir().map(|it| disk::remove_tree(&it)).transpose()?;
         // A temporary view gives up its branch first, for the other to take the name.
         let mut views = [&*self, other];
         views.sort_by_key(|view| !Self::is_throwaway(&view.name));
@@ -266,14 +270,6 @@ impl View {
     /// `None` if no server answers.
     pub fn peek_touched(&self) -> Option<Vec<BString>> {
         fuse::ask_what_is_touched(&self.layer())
-    }
-
-    /// Its copy of each pinned directory that lies elsewhere, with the real path. The view is ready.
-    pub fn outside_directories(&self) -> Vec<(PathBuf, PathBuf)> {
-        let entries = fs::read_dir(self.root().join(OUTSIDE)).into_iter().flatten().flatten();
-        let links =
-            entries.map(|it| it.path()).filter(|it| it.extension() == Some(REAL_PATH.as_ref()));
-        links.filter_map(|link| Some((link.with_extension(""), link.read_link().ok()?))).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Landing what would otherwise wait for a person: conflicts that the task's rules can settle, and
 //! drift that it may merge with.
 
+mod regenerate;
 mod trial;
 
 use iop_overlay::{Operation, Result};
