@@ -303,6 +303,28 @@ fn a_fork_has_the_checks_and_the_review_of_its_sources_plan() {
 }
 
 #[test]
+fn a_fork_follows_the_settings_in_what_its_source_had_from_them() {
+    let project = with_plan("verify = 'false'");
+    let plan = "check = [{name = 'lint', run = 'true'}]\ntask = [{id = 'a', run = 'touch a'}]";
+    project.write("../plan.toml", plan);
+    project.iop(&["run", "../plan.toml"]).exits(1);
+    project.sh("iop-agent task fork a b; iop-agent task discard --yes a");
+    project.sh("echo \"verify = 'true'\" > iop.toml; iop-agent task submit b; iop-agent integrate");
+    assert!(project.has("a"));
+}
+
+#[test]
+fn a_fork_of_a_try_awaits_the_review_that_the_winner_would() {
+    let project = with_plan("");
+    let plan =
+        "review = 'manual'\ntask = [{id = 'a', run = 'touch a', tries = 2, pick = 'manual'}]";
+    project.write("../plan.toml", plan);
+    project.iop(&["run", "../plan.toml"]);
+    project.sh("iop-agent task fork a+1 b; iop-agent task submit b");
+    assert_eq!(project.status("b")["state"], "reviewing");
+}
+
+#[test]
 fn a_fork_is_verified_as_its_source_would_be() {
     let project = with_plan("");
     project
