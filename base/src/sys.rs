@@ -36,6 +36,13 @@ pub fn is_open_for_writing(file: &std::fs::File) -> bool {
     false
 }
 
+/// Starts writing a file's changed pages to disk, and does not wait. It promises nothing.
+pub fn start_writing(file: &File) {
+    let fd = std::os::fd::AsRawFd::as_raw_fd(file);
+    // SAFETY: the call takes an open descriptor and integers, and touches no memory.
+    unsafe { libc::sync_file_range(fd, 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
 /// Moves this process to a new mount namespace, inside a new user namespace if `user`.
 pub fn unshare_mounts(user: bool) -> io::Result<()> {
     use rustix::thread::{UnshareFlags, unshare_unsafe};

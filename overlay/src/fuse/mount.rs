@@ -24,6 +24,8 @@ use crate::{Context, Error, Hash, Result, State};
 pub(super) const ARGUMENT: &str = "__serve";
 /// What a server says once it has mounted.
 pub(super) const READY: &str = "ready";
+/// Mounts and unmounts for an ordinary user.
+const FUSERMOUNT: &str = "fusermount3";
 /// How long a server may take to end once its view is unmounted.
 const PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 /// Enough for gigabytes of queued pages. Without a bound, a busy writer would hold a flush for ever.
@@ -45,6 +47,8 @@ pub struct Mount {
     #[serde(with = "crate::path::os_text")]
     pub home: PathBuf,
     pub allow_other: bool,
+    /// What is written in it is for other views, as in a candidate.
+    pub is_for_others: bool,
 }
 
 impl Mount {
@@ -139,6 +143,8 @@ impl Mount {
         let mut server = Command::new("/proc/self/exe")
             .arg0("iop-agent")
             .args([ARGUMENT, &serde_json::to_string(self)?])
+            // Else fuser runs it once more, only to see that it is there.
+            .env("FUSERMOUNT_PATH", FUSERMOUNT)
             .current_dir("/")
             .stdin(lock)
             .stdout(Stdio::piped())
@@ -179,6 +185,11 @@ impl Mount {
         Ok(())
     }
 
+    /// Makes a write fail where the view is not mounted.
+    pub(crate) fn close_point(&self) -> Result<()> {
+        point::release(&self.point)
+    }
+
     /// The kernel ends the server first, and only then frees all that it has cached of the view.
     /// That can take tenths of a second, which nobody need wait for.
     fn detach_live(&self) -> Result<()> {
@@ -199,7 +210,7 @@ impl Mount {
             Err(Errno::PERM) => {}
             other => return other.at("unmount", &self.point),
         }
-        let mut fusermount = Command::new("fusermount3");
+        let mut fusermount = Command::new(FUSERMOUNT);
         fusermount.arg(if lazily { "-uz" } else { "-u" }).arg("--").arg(&self.point);
         match fusermount.output().context(|| "cannot run fusermount3")? {
             output if output.status.success() => Ok(()),

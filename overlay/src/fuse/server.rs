@@ -51,7 +51,10 @@ fn serve(mount: &Mount) -> Result<()> {
     sys::unblock_signals()?;
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let _lock = mount.layer().lock()?;
-    let filesystem = Filesystem::open(&mount.state, mount.snapshot, mount.layer())?;
+    let mut filesystem = Filesystem::open(&mount.state, mount.snapshot, mount.layer())?;
+    if mount.is_for_others {
+        filesystem.keep_written_pages();
+    }
     let filesystem = Arc::new(Mutex::new(filesystem));
     if let Err(error) = control::listen(&mount.layer(), filesystem.clone()) {
         tracing::warn!("no socket, so the view can be sealed only while it is idle: {error}");
@@ -71,7 +74,8 @@ fn serve(mount: &Mount) -> Result<()> {
     let connection = Arc::new(OnceLock::new());
     let (adapter, covered) =
         (Adapter::new(filesystem, connection.clone()), std::fs::File::open(&mount.point)?);
-    let session = Session::new(adapter, &mount.point, &config).context(|| "/dev/fuse")?;
+    let session =
+        Session::new(adapter, &mount.point, &config).context(|| "/dev/fuse or fusermount3")?;
     point::close(&covered);
     drop(covered);
     tracing::info!(point = %mount.point.display(), "mounted");

@@ -25,8 +25,15 @@ impl View {
             for point in fs::read_dir(holder).at("list", holder)?.flatten().map(|it| it.path()) {
                 // Its layer is not known. The server ends with the mount, and gc frees the layer.
                 let (state, snapshot, layer) = (state.clone(), Hash::default(), "unknown".into());
-                let mount =
-                    Mount { state, snapshot, layer, point, home: dir.clone(), allow_other: false };
+                let mount = Mount {
+                    state,
+                    snapshot,
+                    layer,
+                    point,
+                    home: dir.clone(),
+                    allow_other: false,
+                    is_for_others: false,
+                };
                 if !sweep.dry_run && mount.is_attached() {
                     mount.unmount()?;
                 }

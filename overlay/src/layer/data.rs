@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytes::Bytes;
-use rustix::fs::{Advice, FallocateFlags};
+use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
 use super::content::Extent;
@@ -138,17 +137,17 @@ impl Filesystem {
         written
     }
 
-    /// Work for the time between a stream's writes, while the writer fills its next pages.
+    /// For a view whose files other views are about to read.
+    pub fn keep_written_pages(&mut self) {
+        self.write_behind.keeps_pages = true;
+    }
+
+    /// Work for the time between writes, while the writer fills its next pages.
     pub fn after_write(&mut self, id: InodeId, offset: u64, length: u64) {
-        let Some(file) = self.files.if_open(id).filter(|_| is_stream(offset, length)) else {
-            return;
-        };
-        // The kernel caches a view's pages already, so a second copy only takes memory. This starts
-        // writing the newest pages to disk, and drops those before them that are there by now.
-        let window = NonZeroU64::new(STREAM + length);
-        let _ = rustix::fs::fadvise(file, offset - STREAM, window, Advice::DontNeed);
+        let Some(file) = self.files.if_open(id) else { return };
+        self.write_behind.note(id, length, |id| self.files.path(id));
         // The next write then finds its blocks and pages ready. No extent covers these zeros.
-        if offset + length == self.tree.size(id) {
+        if is_stream(offset, length) && offset + length == self.tree.size(id) {
             let _ = write_own(file, &ZEROS[..ZEROS.len().min(length as usize)], offset + length);
         }
     }

@@ -4,12 +4,12 @@ use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use rustix::fs::{Advice, FlockOperation};
+use rustix::fs::FlockOperation;
 use rustix::process::{Flock, FlockType, Pid};
 
 use super::checkpoint::CheckpointId;
 use super::journal::LayerHeader;
-use crate::{Context, Result, State, disk, durable};
+use crate::{Context, Result, State, disk, durable, sys};
 
 #[derive(Debug, Clone)]
 pub struct Layer {
@@ -59,7 +59,7 @@ impl Layer {
             files.filter(|it| it.file_name() != "lock").map(|it| it.path()).collect();
         // With all the writes under way first, one commit of the disk's journal serves many files.
         for file in files.iter().filter(|it| **it != self.journal()).flat_map(File::open) {
-            let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
+            sys::start_writing(&file);
         }
         for path in files {
             // A live server may have deleted it since.

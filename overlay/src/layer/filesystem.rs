@@ -14,6 +14,7 @@ use super::journal::{LayerHeader, LayerJournal, Reserve};
 use super::own::OwnFiles;
 use super::record::{InodeAttributes, InodeId, LayerRecord};
 use super::tree::LayerTree;
+use super::write_behind::WriteBehind;
 use crate::stat::Time;
 use crate::{Context, Error, Hash, Result, Snapshot, State};
 
@@ -35,6 +36,7 @@ pub struct Filesystem {
     /// Own files that no fsync has vouched for, and that can go without flushing the journal.
     pub(super) unsynced: FxHashSet<InodeId>,
     pub(super) compactor: Compactor,
+    pub(super) write_behind: WriteBehind,
     /// Whether the names that lead to the journal have been flushed.
     pub(super) anchored: Arc<AtomicBool>,
 }
@@ -103,6 +105,7 @@ impl Filesystem {
             next_report,
             unsynced,
             compactor,
+            write_behind: WriteBehind::default(),
             anchored,
         })
     }

@@ -25,6 +25,7 @@ mod shed;
 mod tests;
 mod touched;
 mod tree;
+mod write_behind;
 
 pub use attributes::AttributeChanges;
 pub use checkpoint::{Checkpoint, CheckpointId};

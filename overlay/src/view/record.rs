@@ -161,7 +161,8 @@ impl View {
     pub(super) fn mount(&self) -> Option<Mount> {
         let ViewRecord { snapshot, allow_other, ref layer, .. } = self.record;
         let (state, layer, point) = (self.state.clone(), layer.clone(), self.root());
-        let mount = Mount { state, snapshot, layer, point, home: self.dir(), allow_other };
+        let (home, is_for_others) = (self.dir(), Self::is_throwaway(&self.name));
+        let mount = Mount { state, snapshot, layer, point, home, allow_other, is_for_others };
         (self.record.backing == Backing::Overlay).then_some(mount)
     }
 
