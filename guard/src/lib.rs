@@ -42,7 +42,10 @@ pub use half_written::half_written;
 pub use listeners::{FixedPort, container_ports, fixed_ports};
 pub use ports::{claim_ports, claimed_ports};
 pub use processes::ancestors_inside;
-pub use python::{active_environment_on, environments_of, has_outside_environment};
+pub use python::{
+    active_environment_on, active_virtualenv, environments_of, has_outside_environment,
+};
 pub use sandbox::{Guard, PORTS, SETUP_FAILED, Sandbox};
 pub use scratch::{sweep as sweep_scratch_links, unlink as unlink_scratch};
 pub use supervisor::helper;
+pub use tcp::listening_sockets;

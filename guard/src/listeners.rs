@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::containers::PublishedPort;
 use crate::processes::ProcessTree;
-use crate::tcp::listening;
+use crate::tcp::listening_sockets;
 
 /// Defaults that lie among the ports which the kernel hands out: MySQL X, gRPC, Supabase.
 const WELL_KNOWN: [u16; 5] = [33060, 50051, 50052, 54321, 54322];
@@ -24,7 +24,7 @@ pub struct FixedPort {
 /// The fixed ports of the commands now running with this state directory. A port that the kernel
 /// may have chosen is not fixed: no other command would look for a server there.
 pub fn fixed_ports(state: &Path) -> BTreeSet<FixedPort> {
-    let (mut found, listening) = (BTreeSet::new(), listening());
+    let (mut found, listening) = (BTreeSet::new(), listening_sockets());
     if listening.is_empty() {
         return found;
     }
@@ -55,7 +55,7 @@ pub fn fixed_ports(state: &Path) -> BTreeSet<FixedPort> {
 pub fn container_ports(scratch: &Path) -> Vec<u16> {
     let mut ports: Vec<_> = PublishedPort::all(scratch).iter().map(|it| it.port).collect();
     if !ports.is_empty() {
-        let listening = listening();
+        let listening = listening_sockets();
         ports.retain(|port| listening.values().any(|it| it == port));
     }
     ports

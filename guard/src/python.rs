@@ -51,6 +51,12 @@ pub(crate) fn active() -> Vec<PathBuf> {
     variable("VIRTUAL_ENV").into_iter().chain(conda).collect()
 }
 
+/// The real path of the virtualenv that the user has activated.
+pub fn active_virtualenv() -> Option<PathBuf> {
+    let active = variable("VIRTUAL_ENV").filter(|it| it.join("pyvenv.cfg").is_file());
+    active.map(|it| places::resolved(&it))
+}
+
 /// The environments to pin with a workspace: the active virtualenv, and those that poetry, pipenv
 /// and hatch keep for it. Each directory comes with the names in it that are meant, or none for all.
 /// `manifests` lists the workspace's files that have one of these names.
@@ -65,8 +71,7 @@ pub fn environments_of(
         let project = fs::read_to_string(environment.join(".project")).unwrap_or_default();
         Path::new(project.trim_end()).starts_with(workspace)
     };
-    let active = variable("VIRTUAL_ENV").filter(|it| it.join("pyvenv.cfg").is_file());
-    let mut whole = Vec::from_iter(pipenv.into_iter().filter(is_ours).chain(active));
+    let mut whole = Vec::from_iter(pipenv.into_iter().filter(is_ours).chain(active_virtualenv()));
     let mut found = BTreeMap::<_, Vec<_>>::new();
     if !poetry.is_empty() || !hatch.is_empty() {
         let manifests = manifests(&MANIFESTS);

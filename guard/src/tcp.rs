@@ -11,7 +11,7 @@ use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, Stat
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 /// The port of each listening socket, by what a descriptor of it links to.
-pub(crate) fn listening() -> HashMap<PathBuf, u16> {
+pub fn listening_sockets() -> HashMap<PathBuf, u16> {
     // Some kernels are built without `CONFIG_INET_DIAG`.
     let sockets = ask_the_kernel().unwrap_or_else(|_| read_the_tables());
     sockets.into_iter().map(|(inode, port)| (format!("socket:[{inode}]").into(), port)).collect()

@@ -34,7 +34,6 @@ pub enum Thoroughness {
     ForRoom,
 }
 
-/// Called with each pin, so that state is bounded without anyone asking.
 pub fn if_due(res: &Resources) -> Result<()> {
     let (survivors, last): (usize, u64) = res.ledger.read(|rows| rows.setting("collected"))?;
     let snapshots = iop_overlay::gc::snapshots(&res.storage.state)?.len();

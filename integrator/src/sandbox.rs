@@ -64,7 +64,7 @@ pub fn of(view: &View, snapshot: &Snapshot, guard: Guard, start: StartPlace) -> 
 /// Where an overlay has its copy of each environment, if it has one, with the real path. A sync from
 /// a shell without the active one still carries that over.
 fn environments(view: &View, snapshot: &Snapshot) -> Vec<(PathBuf, PathBuf)> {
-    let active = std::env::var_os("VIRTUAL_ENV").and_then(|it| fs::canonicalize(it).ok());
+    let active = iop_guard::active_virtualenv();
     let all = BTreeSet::from_iter(snapshot.about.outside.iter().map(PathBuf::from).chain(active));
     let all = all.into_iter().filter(|_| view.record.backing == Backing::Overlay);
     all.map(|real| (path::under(&view.root(), &scope::outside_path(&real)), real)).collect()

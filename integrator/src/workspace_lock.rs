@@ -57,6 +57,22 @@ impl<'a> WorkspaceLock<'a> {
         options: &pin::Options,
         revision: Option<&str>,
     ) -> Result<(Pin, Arc<Snapshot>)> {
+        self.pin_only(options, revision).inspect(|_| self.collect_if_due())
+    }
+
+    /// Follows each pin, so that state is bounded without anyone asking.
+    pub fn collect_if_due(&self) {
+        if let Err(error) = collect::if_due(self.res) {
+            self.res.observer.notice(format!("cannot free old state: {error}"));
+        }
+    }
+
+    /// As [`Self::pin_from`], for a caller that has a better moment for [`Self::collect_if_due`].
+    pub fn pin_only(
+        &self,
+        options: &pin::Options,
+        revision: Option<&str>,
+    ) -> Result<(Pin, Arc<Snapshot>)> {
         let (res, _span) = (self.res, tracing::debug_span!("pin").entered());
         self.require_own_tree()?;
         self.require_reconciled()?;
@@ -84,9 +100,6 @@ impl<'a> WorkspaceLock<'a> {
         res.observer.tell(Update::Pinned(pinned.as_ref().ok(), started.elapsed()));
         let snapshot = res.storage.share(pinned?);
         tracing::debug!(snapshot = %snapshot.id.short(), took = ?started.elapsed(), "pinned");
-        if let Err(error) = collect::if_due(res) {
-            res.observer.notice(format!("cannot free old state: {error}"));
-        }
         let landing = res.ledger.read(|rows| rows.last_landing())?;
         Ok((Pin { snapshot: snapshot.id, landing }, snapshot))
     }

@@ -215,12 +215,8 @@ impl Drop for CandidateView<'_> {
         teardown::run(self.res, self.task, &self.view);
         let scratch = self.view.scratch();
         let aside = scratch.with_file_name(format!("{SPENT}{:x}", self.number));
-        let removed = self.view.unmount().and_then(|()| {
-            let moved = fs::rename(scratch, &aside).map(|()| SpentScratch(aside));
-            self.spent.lock().extend(moved);
-            views::remove(&self.view)
-        });
-        if let Err(error) = removed {
+        self.spent.lock().extend(fs::rename(scratch, &aside).map(|()| SpentScratch(aside)));
+        if let Err(error) = views::remove(&self.view) {
             self.res.observer.notice(error.to_string());
         }
     }

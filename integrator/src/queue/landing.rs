@@ -51,7 +51,10 @@ pub fn carry_out(
         if !must_look {
             break;
         }
-        let present = locked.pin(&plan.task.options)?;
+        let present = match verifies {
+            true => locked.pin_only(&plan.task.options, None)?,
+            false => locked.pin(&plan.task.options)?,
+        };
         plan.compare_all(history, &present.1);
         let read_now = Some(read_fingerprints(&present.1)?);
         if plan.blocker.is_some() || !verifies || verified == read_now {

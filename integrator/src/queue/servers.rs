@@ -3,7 +3,8 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::RecvTimeoutError::Timeout;
+use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use super::candidate::CANDIDATE;
@@ -11,6 +12,9 @@ use crate::resources::Resources;
 use crate::task::{Task, TaskKey};
 
 const TICK: Duration = Duration::from_millis(100);
+/// After this many ticks the same sockets are looked into again: a server that was just moving to
+/// the background may have been missed.
+const LOOK_AGAIN: u64 = 10;
 
 /// Whether a task's commands listen on a fixed port outside its range. The user is told which.
 pub fn any_listens(res: &Resources) -> bool {
@@ -46,8 +50,13 @@ pub fn watch<T>(res: &Resources, stop: &AtomicBool, work: impl FnOnce(&AtomicBoo
     std::thread::scope(|threads| {
         let (_working, ended) = channel::<()>();
         threads.spawn(move || {
-            while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                if stop.load(Relaxed) || any_listens(res) {
+            let mut seen = None;
+            for tick in (1..).take_while(|_| ended.recv_timeout(TICK) == Err(Timeout)) {
+                // Finding whose they are reads all of `/proc`, which would take the checks' time.
+                let sockets = Some(iop_guard::listening_sockets());
+                let is_due = sockets != seen || tick % LOOK_AGAIN == 0;
+                seen = sockets;
+                if stop.load(Relaxed) || is_due && any_listens(res) {
                     return halt.store(true, Relaxed);
                 }
             }

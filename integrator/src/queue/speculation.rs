@@ -23,6 +23,7 @@ use crate::history::MergedChanges;
 use crate::resources::Resources;
 use crate::spec::{Check, Spec, VerifyMode};
 use crate::task::Task;
+use crate::workspace_lock::WorkspaceLock;
 
 /// How often the queue is looked at for newcomers while a verify runs.
 const TICK: Duration = Duration::from_millis(50);
@@ -77,6 +78,8 @@ impl<'scope, 'env> SpeculativeVerifier<'scope, 'env> {
             self.abandon();
             self.start(&plan.task, plan.spec.clone(), plan.merged.clone(), base)?;
         }
+        // Now, when no landing waits for it.
+        WorkspaceLock::take(self.res)?.collect_if_due();
         let mut guessing = !plan.is_undo() && plan.spec.verify_mode == VerifyMode::Parallel;
         loop {
             // A guess that cannot be made is only a chance lost: its error comes again in its turn.
