@@ -1,10 +1,26 @@
 //! What the user keeps out of git, or has not committed, reaches no diff, branch or remote.
 
 use crate::git::{changes, sample};
+use crate::project::Project;
 
 #[test]
 fn no_push_publishes_uncommitted_work() {
     ["overlay", "worktree"].into_iter().for_each(assert_no_push);
+}
+
+#[test]
+fn no_push_publishes_what_was_uncommitted_before_a_sync() {
+    let project = Project::new(&[("a", "a\n")]);
+    project.sh("git init -q --bare ../remote; git remote add origin $ROOT/remote; touch secret");
+    project.task("t");
+    project.exec("t", "echo t >>a; git commit -qam t").exits(0);
+    project.sh("rm secret");
+    for _ in 0..2 {
+        project.sh("git commit -q --allow-empty -m more; iop-agent task sync t");
+        project.exec("t", "git cat-file -e before-sync/1:secret").exits(0);
+        project.exec("t", "git push --mirror origin").says("does not push from this view");
+    }
+    assert_eq!(project.sh("git -C ../remote for-each-ref"), "");
 }
 
 fn assert_no_push(isolation: &str) {

@@ -1,15 +1,18 @@
 //! Carrying a task's caches and commits from its view into a view of a later snapshot.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 
 use super::frozen::Frozen;
 use super::inspection::{Inspection, REFS, real_commits};
-use crate::git::run_in_view;
+use crate::git::{Repository, run_in_view};
+use crate::pin::metadata;
 use crate::view::checkout;
-use crate::{Result, Snapshot, View, path};
+use crate::{Context, Result, Snapshot, View, path};
 
 /// Below this, a view keeps the history that each sync left behind.
 const BEFORE_SYNC: &str = "refs/before-sync";
@@ -93,6 +96,9 @@ impl View {
             if wanted.is_empty() {
                 continue;
             }
+            if synthetic.is_some() || metadata::refuses_pushes(&old.join(".git")) {
+                keep_refusing_pushes(&new)?;
+            }
             let fetch = "-c protocol.version=2 -c protocol.file.allow=always -c fetch.fsckObjects=false \
                 fetch -q --stdin --no-tags --no-write-fetch-head --no-auto-gc --no-recurse-submodules";
             let url = old.to_string_lossy();
@@ -107,4 +113,19 @@ impl View {
         }
         Ok(named)
     }
+}
+
+/// The commits that are carried over hold what was uncommitted then, though all may be committed now.
+fn keep_refusing_pushes(work_tree: &Path) -> Result<()> {
+    let git_dir = work_tree.join(".git");
+    if !git_dir.is_dir() || metadata::refuses_pushes(&git_dir) {
+        return Ok(());
+    }
+    let (text, config) =
+        (metadata::refusing_pushes(&Repository::open(work_tree)?)?, git_dir.join("config"));
+    File::options()
+        .append(true)
+        .open(&config)
+        .and_then(|mut it| it.write_all(&text))
+        .at("write", &config)
 }

@@ -4,6 +4,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use bstr::ByteSlice;
+
 use crate::Result;
 use crate::git::Repository;
 use crate::git::config::{GitSetting, SettingSource, render};
@@ -83,8 +85,13 @@ fn refuse_pushes(all: &[GitSetting], settings: &mut Vec<GitSetting>) {
     settings.push(GitSetting::new(format!("url.{NO_PUSH}.pushinsteadof"), ""));
 }
 
-/// A config file that refuses the pushes of a linked worktree. That reads the real repository's own
-/// config too, so a `pushurl` there cannot be dropped.
+/// Whether a private git directory's config has the refusal.
+pub fn refuses_pushes(git_dir: &Path) -> bool {
+    std::fs::read(git_dir.join("config")).is_ok_and(|it| it.contains_str(NO_PUSH))
+}
+
+/// Config that refuses pushes when it is read after the repository's own, where a `pushurl` cannot
+/// be dropped.
 pub fn refusing_pushes(repository: &Repository) -> Result<Vec<u8>> {
     let (all, mut refusals, mut settings) = (repository.settings()?, Vec::new(), Vec::new());
     refuse_pushes(all, &mut refusals);

@@ -9,6 +9,6 @@ mod monitor;
 mod objects;
 mod trees;
 
-pub(crate) use config::refusing_pushes;
+pub(crate) use config::{refuses_pushes, refusing_pushes};
 pub(crate) use index::{git_stat, is_unchanged, restat};
 pub(crate) use monitor::{forget_located, locate, relocate, without_monitor};
