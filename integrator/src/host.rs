@@ -43,6 +43,11 @@ impl Host {
     ) -> Result<()> {
         let trees = scope.outermost().into_iter().map(|root| scope.real(root));
         trees.chain([state.dir.clone()]).try_for_each(|dir| iop_guard::try_filesystem(&dir))?;
+        self.admit_commands(specs)
+    }
+
+    /// Refuses tasks whose commands could not run under the guard that they get here.
+    pub fn admit_commands(&self, specs: impl Iterator<Item = Spec>) -> Result<()> {
         for spec in specs {
             if self.guard(spec.guard)? == Guard::Landlock
                 && spec.performers().any(|it| iop_guard::needs_codex_sandbox(&it.command_line()))

@@ -206,8 +206,9 @@ fn shows_hidden(res: &Resources, task: &Task, hide: &[String]) -> bool {
     found
         .inspect(|file| {
             let (id, file) = (task.id(), path::printable(file));
-            res.observer
-                .notice(format!("{id} loses its checkpoint, whose history has the hidden {file}"));
+            res.observer.notice(format!(
+                "{id} cannot keep its checkpoint, whose history has the hidden {file}"
+            ));
         })
         .is_some()
 }

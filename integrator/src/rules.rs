@@ -54,27 +54,32 @@ pub fn amend(
     store(locked.res, spec, task, overrides, predecessors)
 }
 
-/// The templates of a task's run, as they were at its last [`refresh`]. A reviewer's is a gate.
+/// The templates of a task's run, as they were at its last [`refresh`].
 pub fn templates(res: &Resources, task: &Task) -> Templates {
     let rules = res.rulebook.read.lock().get(&task.run).cloned();
-    let Some((rules, present)) = rules.as_ref().and_then(|it| Some((it, it.present.as_ref()?)))
-    else {
-        return res.rulebook.preferences.templates.clone();
-    };
-    let mut templates = present.templates.clone();
-    for [before, after] in &rules.landed_edits {
+    templates_by(res, rules.as_deref(), task)
+}
+
+/// As [`templates`], from the files as they are now. Nothing is locked, so a report can ask.
+pub fn present_templates(res: &Resources, task: &Task) -> Result<Templates> {
+    let run = res.ledger.read(|rows| rows.run(task.run))?;
+    Ok(templates_by(res, Some(&read_files(res, &run, task)?), task))
+}
+
+/// A reviewer's template is a gate.
+fn templates_by(res: &Resources, rules: Option<&RunRules>, task: &Task) -> Templates {
+    let present = rules.and_then(|it| it.present.as_ref());
+    let mut templates =
+        present.map_or(&res.rulebook.preferences.templates, |it| &it.templates).clone();
+    for [before, after] in rules.iter().flat_map(|it| &it.landed_edits) {
         if templates.reviewer == after.templates.reviewer {
             templates.reviewer = before.templates.reviewer.clone();
         }
     }
-    templates
-}
-
-/// The templates that a task's files have now, for a report: nothing is locked.
-pub fn present_templates(res: &Resources, task: &Task) -> Result<Templates> {
-    let plan = plan_path(res, &res.ledger.read(|rows| rows.run(task.run))?);
-    let read = plan.and_then(|plan| res.rulebook.reader.read(Some(&plan), None).ok());
-    Ok(read.map_or_else(|| res.rulebook.preferences.templates.clone(), |it| it.templates))
+    Templates {
+        reviewer: task.overrides.reviewer_template.clone().or(templates.reviewer),
+        ..templates
+    }
 }
 
 fn store(
@@ -111,12 +116,18 @@ fn cached(res: &Resources, run: &Run) -> Option<Arc<RunRules>> {
 
 /// Under the lock, so that no landing has changed a file without being in the ledger yet.
 fn read(locked: &WorkspaceLock, run: &Run, task: &Task) -> Result<Arc<RunRules>> {
-    let (res, reader) = (locked.res, &locked.res.rulebook.reader);
+    let res = locked.res;
     // Another task may have read them while this one waited for the lock.
     if let Some(rules) = cached(res, run) {
         return Ok(rules);
     }
-    let (stamp, plan) = (stamp(res, run), plan_path(res, run));
+    let rules = Arc::new(read_files(res, run, task)?);
+    res.rulebook.read.lock().insert(run.number, rules.clone());
+    Ok(rules)
+}
+
+fn read_files(res: &Resources, run: &Run, task: &Task) -> Result<RunRules> {
+    let (reader, stamp, plan) = (&res.rulebook.reader, stamp(res, run), plan_path(res, run));
     let present = reader.read(plan.as_deref(), None).map(PlanReading::from);
     let present = present.map_err(|error| {
         res.observer.notice(format!("going on without settings: {error}"));
@@ -150,9 +161,7 @@ fn read(locked: &WorkspaceLock, run: &Run, task: &Task) -> Result<Arc<RunRules>>
             (before, _) => last_readable = before,
         }
     }
-    let rules = Arc::new(RunRules { stamp, present: present.ok(), landed_edits });
-    res.rulebook.read.lock().insert(run.number, rules.clone());
-    Ok(rules)
+    Ok(RunRules { stamp, present: present.ok(), landed_edits })
 }
 
 fn present_spec(run: &Run, rules: &RunRules, task: &Task, overrides: &Overrides) -> Spec {

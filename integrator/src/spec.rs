@@ -350,6 +350,7 @@ pub struct Overrides {
     /// For a fork: its source's checks and review, where the settings have others.
     pub checks: Vec<Check>,
     pub review: Option<Review>,
+    pub reviewer_template: Option<String>,
 }
 
 impl Overrides {
@@ -365,6 +366,7 @@ impl Overrides {
             unguarded: self.unguarded || earlier.unguarded,
             checks: earlier.checks.clone(),
             review: earlier.review.clone(),
+            reviewer_template: earlier.reviewer_template.clone(),
         }
     }
 

@@ -144,6 +144,17 @@ fn codex_under_landlock_is_refused_before_any_task_starts() {
     run("exit; codex exec --sandbox danger-full-access -").exits(0);
 }
 
+#[test]
+fn codex_under_landlock_is_refused_when_its_task_is_resumed() {
+    let plan = "task = [{id = 'a'}, {id = 'b', after = 'a', run = 'touch $ROOT/home/ran; exit; codex exec -'}]";
+    let project = Project::new(&[("iop.toml", plan)]);
+    project.iop(&["run"]);
+    project.write("iop.toml", &format!("guard = 'landlock'\n{plan}"));
+    project.sh("touch $(iop-agent task path a)/a; iop-agent task submit a");
+    project.iop(&["run"]).says("danger-full-access");
+    assert!(!project.has("../home/ran"));
+}
+
 fn hook(project: &Project, name: &str, input: serde_json::Value, from: &Path) -> Ran {
     let script = r#"printf %s "$1" | iop-agent hook "$0"; exit $?"#;
     let mut command = project.command("sh");

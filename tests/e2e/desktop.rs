@@ -64,6 +64,19 @@ fn nothing_is_lost_when_the_system_cleans_that_place() {
 }
 
 #[test]
+fn a_view_that_was_exchanged_takes_no_writes_until_it_is_mounted() {
+    let desktop = Desktop::new("");
+    let (project, point) = (&desktop.0, desktop.1.join("a/repo"));
+    project.task("b");
+    project.sh("iop-agent task unmount a; iop-agent task unmount b");
+    let dir = fs::read_link(desktop.1.with_file_name("state")).unwrap();
+    let state = iop_overlay::State { dir };
+    let [mut a, mut b] = ["a", "b"].map(|it| iop_overlay::View::open(&state, it).unwrap().unwrap());
+    a.exchange(&mut b).unwrap();
+    assert!(point.is_symlink() && fs::create_dir_all(point.join("new")).is_err());
+}
+
+#[test]
 fn a_hooks_view_is_known_by_its_path_there() {
     let desktop = Desktop::new("");
     desktop.0.sh(r#"view=$(echo '{"name": "x", "cwd": "."}' | iop-agent hook worktree-create)

@@ -287,7 +287,23 @@ fn a_plans_templates_hold_for_every_command() {
     project.iop(&["run", "../plan.toml"]);
     project.sh("touch $(iop-agent task path a)/a");
     project.iop(&["next", "--json"]).says("careful");
-    project.iop(&["task", "submit", "a"]).exits(0).says("queued");
+    project.iop(&["task", "fork", "a", "b"]).exits(0);
+    for id in ["a", "b"] {
+        project.iop(&["task", "submit", id]).exits(0).says("queued");
+    }
+}
+
+#[test]
+fn next_shows_the_reviewers_template_from_before_a_task_edited_it() {
+    let settings = "templates.reviewer = 'strict'
+        task = [{id = 'a', run = 'sed -i 1s/strict/lax/ iop.toml'}, {id = 'b', run = 'touch b', review = 'manual'}]";
+    let project = Project::new(&[("iop.toml", settings)]);
+    project.iop(&["run"]);
+    assert!(project.read("iop.toml").starts_with("templates.reviewer = 'lax'"));
+    assert_eq!(
+        project.iop(&["next", "--json"]).json()["prompt"].as_str().map(str::trim),
+        Some("strict")
+    );
 }
 
 #[test]

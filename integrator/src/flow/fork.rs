@@ -9,7 +9,7 @@ use crate::resources::Resources;
 use crate::spec::{Check, Isolation, Overrides, Spec};
 use crate::task::{Task, TaskCheckpoint, TaskEvent, TaskKey};
 use crate::workspace_lock::WorkspaceLock;
-use crate::{kept, views};
+use crate::{kept, rules, views};
 
 /// Adds open, deferred tasks that stand on a checkpoint of `source`, or on its view as it is now.
 /// Their views are made when they are first entered.
@@ -51,8 +51,18 @@ pub fn fork(
     let tried = source.try_of.as_ref().map(|it| res.ledger.task(&it.task)).transpose()?;
     let review = tried.as_ref().unwrap_or(source).spec.review.clone();
     let review = review.filter(|own| specs.iter().any(|it| it.review.as_ref() != Some(own)));
+    let reviewer_template = rules::present_templates(res, source)?.reviewer;
+    let reviewer_template = reviewer_template
+        .filter(|own| res.rulebook.preferences.templates.reviewer.as_ref() != Some(own));
     let verify = verify.cloned();
-    let overrides = Overrides { isolation, verify, checks, review, ..source.overrides.clone() };
+    let overrides = Overrides {
+        isolation,
+        verify,
+        checks,
+        review,
+        reviewer_template,
+        ..source.overrides.clone()
+    };
 
     let _locked = WorkspaceLock::take(res)?;
     res.ledger.write(Survive::PowerCut, |rows| {

@@ -240,8 +240,12 @@ impl View {
         rustix::fs::renameat_with(CWD, self.dir(), CWD, other.dir(), RenameFlags::EXCHANGE)
             .at("replace", self.dir())?;
         std::mem::swap(&mut self.record, &mut other.record);
-        // The next mount makes it again, for the new snapshot's neighbours.
-        self.mount_dir().map(|it| disk::remove_tree(&it)).transpose()?;
+        if let Some(dir) = self.mount_dir() {
+            // The new snapshot may have other neighbours.
+            disk::remove_tree(&dir)?;
+            self.make_surroundings(&self.snapshot()?)?;
+            self.mount().as_ref().map(Mount::close_point).transpose()?;
+        }
         // A temporary view gives up its branch first, for the other to take the name.
         let mut views = [&*self, other];
         views.sort_by_key(|view| !Self::is_throwaway(&view.name));
