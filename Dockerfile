@@ -1,5 +1,5 @@
 # BASE needs apt-get, and a glibc no older than that of BUILDER. See docs/install.md.
-ARG BUILDER=docker.io/library/rust:1.95-bookworm
+ARG BUILDER=docker.io/library/rust:1.100-bookworm
 ARG BASE=docker.io/library/debian:bookworm-slim
 
 FROM ${BUILDER} AS build

@@ -15,7 +15,7 @@ use crate::task::{Pin, Task, now};
 use crate::views;
 
 /// How long a finished task keeps its change sets, logs and checkpoint.
-pub const KEPT_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
+pub const KEPT_FOR: Duration = Duration::from_hours(14 * 24);
 /// This many new snapshots set off a collection.
 const NEW_SNAPSHOTS: usize = 4;
 

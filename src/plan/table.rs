@@ -14,7 +14,7 @@ use super::source::{FilePosition, LocatedText, PlanFile, quote, suggest};
 /// Linux passes no longer argument to `sh -c`.
 const MAX_COMMAND_BYTES: usize = (128 << 10) - 1;
 /// Far from where adding it to a clock's reading would overflow.
-const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
 
 pub struct TomlTable<'a> {
     pub place: FilePosition<'a>,

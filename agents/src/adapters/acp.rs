@@ -121,7 +121,8 @@ impl AcpClient<'_> {
         } else {
             let response: acp::PromptResponse = parse(result)?;
             self.finish_message(heard);
-            let tokens = response.usage.map_or(0, |it| it.total_tokens);
+            // The schema has no such field, but agents such as Gemini CLI send it.
+            let tokens = result["usage"]["totalTokens"].as_u64().unwrap_or(0);
             heard.events.push(AgentEvent::Used(self.used + Usage { tokens, cost: None }));
             heard.end = Some(match response.stop_reason {
                 acp::StopReason::EndTurn => TurnEnd::Done(take(&mut self.last_message)),

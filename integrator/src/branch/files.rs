@@ -70,6 +70,11 @@ impl GitFiles {
         })
     }
 
+    /// Whether git has since deleted a commit.
+    pub fn is_pruned(&self, commit: Option<ObjectId>) -> Result<bool> {
+        commit.map_or(Ok(false), |id| Ok(!self.git.has_object(id)?))
+    }
+
     pub fn in_commit(&mut self, commit: Option<ObjectId>, path: &[u8]) -> Result<PathContent> {
         let mut found = commit.map(|id| (DIRECTORY, id));
         for name in path::names(path) {
@@ -167,7 +172,7 @@ impl GitFiles {
         }
         match &file.content {
             Some(content) if content.len() < LARGE => content.bytes().map(Some),
-            Some(content) if !self.git.has_object(file.id) => {
+            Some(content) if !self.git.has_object(file.id)? => {
                 let copy = copy_into(self.git.common_dir(), content)?;
                 let streams = format!("core.bigFileThreshold={}", LARGE - 1);
                 let arguments: [&dyn AsRef<OsStr>; 6] =

@@ -196,8 +196,7 @@ impl TaskWork<'_> {
         operations: &'a [(BString, &Operation)],
     ) -> Result<Vec<PathChange<'a>>> {
         let then: Option<ObjectId> = pinned.head.commit.as_deref().map(str::parse).transpose()?;
-        let mut bases =
-            Vec::from_iter(then.is_none_or(|id| files.git.has_object(id)).then_some(then));
+        let mut bases = Vec::from_iter((!files.is_pruned(then)?).then_some(then));
         bases.extend(
             (self.task.overrides.from.is_none() && files.head != then).then_some(files.head),
         );

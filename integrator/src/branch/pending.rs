@@ -96,8 +96,8 @@ fn judge(
         return Ok(InHead::Lacks(change.into()));
     }
     // Commits have changed the path since, with the landing or around it, as a pull does.
-    let is_pruned = then.is_some_and(|id| !files.git.has_object(id));
-    let before = if is_pruned { change.old.clone() } else { files.in_commit(then, path)? };
+    let before =
+        if files.is_pruned(then)? { change.old.clone() } else { files.in_commit(then, path)? };
     Ok(match change.carried(files, &before, &now)? {
         Some(change) if change.new == now || change.new == change.old => InHead::Has,
         Some(change) => InHead::Lacks(change.into()),

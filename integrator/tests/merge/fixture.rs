@@ -157,7 +157,7 @@ impl MergeBase for Listing<'_> {
             }
         }
         // A directory that holds nothing but ignored files.
-        dirs.extend(Some(&b"ignored"[..]).filter(|_| !entries.is_empty()));
+        dirs.extend((!entries.is_empty()).then_some(&b"ignored"[..]));
         Ok(entries.into_iter().chain(dirs.into_iter().map(|name| (name.into(), None))).collect())
     }
 

@@ -40,7 +40,7 @@ fn count(content: &ContentRef) -> Result<MarkerCounts> {
 fn parse(line: &[u8]) -> Option<(usize, &[u8])> {
     let sign = *line.first().filter(|sign| b"<>".contains(sign))?;
     let size = line.iter().take_while(|byte| **byte == sign).count();
-    Some((size, line[size..].strip_prefix(b" ")?)).filter(|_| size >= 3)
+    (size >= 3).then_some((size, line[size..].strip_prefix(b" ")?))
 }
 
 impl Inspection<'_> {

@@ -55,11 +55,11 @@ fn answer(mut stream: UnixStream, filesystem: &Mutex<Filesystem>) -> Result<()> 
         ServerQuestion::Seal { label } => {
             let sealed = filesystem.lock().seal(&label).map(|checkpoint| checkpoint.id);
             let sealed = sealed.inspect_err(|error| tracing::warn!("cannot seal: {error}"));
-            postcard::to_stdvec(&sealed.map_err(|error| (error.to_string(), error.hint)))
+            postcard::to_vec(&sealed.map_err(|error| (error.to_string(), error.hint)))
         }
         ServerQuestion::Touched => {
             let touched = filesystem.lock().touched();
-            postcard::to_stdvec(&ServerAnswer::Ok(touched))
+            postcard::to_vec(&ServerAnswer::Ok(touched))
         }
     };
     Ok(stream.write_all(&answer?)?)
@@ -81,7 +81,7 @@ fn ask<T: DeserializeOwned>(
         return Ok(None);
     };
     stream.set_read_timeout(patience)?;
-    stream.write_all(&postcard::to_stdvec(question)?)?;
+    stream.write_all(&postcard::to_vec(question)?)?;
     stream.shutdown(Shutdown::Write)?;
     let answer: ServerAnswer<T> = receive(&mut stream).context(|| "the view's server")?;
     answer.map(Some).map_err(|(message, hint)| {

@@ -13,9 +13,9 @@ use crate::layer::{CheckpointId, Layer};
 use crate::{Hash, Result, State, View, fuse};
 
 /// What is newer than this may be in the making.
-const GRACE: Duration = Duration::from_secs(3600);
+const GRACE: Duration = Duration::from_hours(1);
 /// How long a server's log outlives its view.
-const LOGS_KEPT_FOR: Duration = Duration::from_secs(3 * 24 * 3600);
+const LOGS_KEPT_FOR: Duration = Duration::from_hours(3 * 24);
 
 /// What was freed, or would be: a count and bytes for each kind of thing.
 #[derive(Debug, Serialize)]

@@ -13,6 +13,7 @@ use gix::filter::plumbing::driver::apply::Delay;
 use gix::filter::plumbing::pipeline::CrlfRoundTripCheck;
 use gix::filter::plumbing::pipeline::convert::{ToGitOutcome, to_worktree};
 use gix::glob::pattern::Case;
+use gix::glob::search::pattern::List;
 use gix::objs::{Find, find::Never};
 use gix::worktree::Stack;
 use gix::worktree::stack::{State, state::Attributes, state::attributes::Source};
@@ -52,7 +53,13 @@ impl PathFilters {
         files.sort_by_key(|(path, _)| path.len());
         for (path, text) in files {
             let (base, macros) = (Some("".as_ref()), path == ATTRIBUTES);
-            search.add_patterns_buffer(&text, as_path(&path).into(), base, &mut names, macros)?;
+            let list = List::from_bytes(
+                &text,
+                as_path(&path).into(),
+                base,
+                gix::attrs::search::Attributes,
+            )?;
+            search.add_pattern_list(list, &mut names, macros);
         }
         let info = Some(git.common_dir().join("info/attributes"));
         let state = State::AttributesStack(Attributes::new(search, info, Source::IdMapping, names));

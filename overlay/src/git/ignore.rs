@@ -72,5 +72,5 @@ pub fn pattern_of(path: &[u8]) -> Vec<u8> {
         b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', byte],
         _ => vec![byte],
     });
-    [b'/'].into_iter().chain(escaped).collect()
+    b"/".iter().copied().chain(escaped).collect()
 }

@@ -142,7 +142,9 @@ impl Repository {
         let git = self.configured()?;
         let config = git.config_snapshot();
         let path = match config.string("core.excludesFile") {
-            Some(_) => config.trusted_path("core.excludesFile").ok().flatten(),
+            Some(_) => {
+                config.trusted_path("core.excludesFile").ok().flatten().map(|it| it.to_path_buf())
+            }
             None => gix::path::env::xdg_config("ignore", &mut |name| std::env::var_os(name)),
         };
         Ok(path.and_then(|path| fs::read(self.work_tree.join(path)).ok()))

@@ -215,7 +215,7 @@ impl LayerJournal {
         let frame = &mut self.frame;
         frame.clear();
         frame.resize(FRAME_HEADER, 0);
-        postcard::to_io(&(time, records), &mut *frame).map_err(io::Error::other)?;
+        postcard::to_extend(&(time, records), frame).map_err(io::Error::other)?;
         let data_at = frame.len();
         frame[4..8].copy_from_slice(&((data_at - FRAME_HEADER) as u32).to_le_bytes());
         frame[8..12].copy_from_slice(&(data.len() as u32).to_le_bytes());

@@ -111,7 +111,7 @@ impl LayerNode {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        *out = postcard::to_extend(self, std::mem::take(out)).expect("a vector has room");
+        postcard::to_extend(self, out).expect("a vector has room");
     }
 
     pub fn decode(bytes: &[u8]) -> Self {

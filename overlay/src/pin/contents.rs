@@ -170,5 +170,5 @@ fn user_xattrs(file: &File) -> Vec<u8> {
             Some((name.to_vec(), value[..length].to_vec()))
         })
         .collect();
-    if xattrs.is_empty() { Vec::new() } else { postcard::to_stdvec(&xattrs).unwrap_or_default() }
+    if xattrs.is_empty() { Vec::new() } else { postcard::to_vec(&xattrs).unwrap_or_default() }
 }

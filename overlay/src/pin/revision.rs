@@ -42,7 +42,7 @@ impl Pinning<'_> {
         for found in found {
             let Some(commit) = commits.get(&found.root).copied() else { continue };
             let Some(work_tree) = root.find_mut(&found.root) else { continue };
-            if !found.repository.local().has_object(commit) {
+            if !found.repository.local().has_object(commit)? {
                 let real = found.repository.work_tree.display();
                 return Err(Error::usage(format!("{real} lacks {commit}, which {revision} needs"))
                     .hint("run `git fetch` there"));

@@ -76,7 +76,7 @@ pub fn split<'t>(
                 starts_clause,
                 is_code: offset < plain_until,
             };
-            words.extend(Some(word).filter(|_| length <= LONGEST_WORD));
+            words.extend((length <= LONGEST_WORD).then_some(word));
             starts_clause = word.is_punctuation();
             starts_line &= word.is_punctuation();
         }

@@ -34,7 +34,7 @@ fn every_task_key_reaches_the_spec() {
         attempts = 2
         "#,
     );
-    let timeout = Some(Duration::from_secs(3600));
+    let timeout = Some(Duration::from_hours(1));
     let verify =
         Check { name: "verify".into(), run: "cargo test".into(), timeout, ..Check::default() };
     let expected = Spec {
@@ -84,7 +84,7 @@ fn later_files_override_key_by_key_and_only_the_plan_gives_tasks() {
         store_limit: 1 << 30,
         hide: vec!["*.pem".into()],
         share: vec!["data".into()],
-        retention: Some(Duration::from_secs(30 * 86400)),
+        retention: Some(Duration::from_hours(30 * 24)),
         repositories: Vec::new(),
         templates: Templates {
             worker: Some("W".into()),

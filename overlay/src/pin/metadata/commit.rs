@@ -56,7 +56,7 @@ impl<'a> CommitInputs<'a> {
         let inner: Vec<_> = self.inner.iter().map(|(path, it)| (path, &it.start)).collect();
         let head = self.head.as_ref().map(|id| id.as_bytes());
         let files = self.hash_below(self.work_tree);
-        let mut all = postcard::to_stdvec(&(head, inner, self.excludes, self.settings, files))?;
+        let mut all = postcard::to_vec(&(head, inner, self.excludes, self.settings, files))?;
         // Not the index's stat data, which each `git status` may renew to no effect.
         for entry in index.state.entries() {
             all.extend_from_slice(entry.id.as_bytes());
@@ -217,7 +217,7 @@ impl<'a> CommitInputs<'a> {
     ) -> Result<()> {
         let state = &self.repository.index()?.state;
         let texts: Vec<_> = attributes.iter().map(|(path, text)| (path, &text[..])).collect();
-        let settings = Hash::of(&postcard::to_stdvec(&(self.settings, texts))?);
+        let settings = Hash::of(&postcard::to_vec(&(self.settings, texts))?);
         let mut pending: Vec<_> = entries.iter_mut().filter(|entry| entry.id.is_null()).collect();
         let identify = |cleaner: &mut OnceCell<_>, entry: &mut &mut CommitEntry| -> Result<_> {
             let staged = state.entry_by_path(entry.path.as_ref()).filter(|it| is_plain(it));
@@ -225,7 +225,7 @@ impl<'a> CommitInputs<'a> {
             let content = entry.node.and_then(|node| node.blob).unwrap_or_default().hash;
             let old = staged.as_ref().map(|id| id.as_bytes());
             let key = (settings.0, &entry.path, entry.mode.bits(), content.0, old);
-            let key = Hash::of(&postcard::to_stdvec(&key)?).0;
+            let key = Hash::of(&postcard::to_vec(&key)?).0;
             let hashed = match known.hashed.get(&key) {
                 Some(hashed) if self.made.reuse(&hashed.objects).is_some() => hashed.clone(),
                 _ => self.hash_file(self.cleaner(cleaner, attributes)?, entry, staged)?,

@@ -208,7 +208,9 @@ impl Repository {
             merge(dir.make_dirs(b"objects", &like), copy(real, b"objects")?);
         }
         let storage = git.config_snapshot().trusted_path("lfs.storage").ok().flatten();
-        if let Some(real) = storage.map(|it| pinned.common_dir.join(it)).filter(|it| it.is_dir()) {
+        if let Some(real) =
+            storage.map(|it| pinned.common_dir.join(it.as_path())).filter(|it| it.is_dir())
+        {
             merge(dir.make_dirs(b"lfs", &like), copy(&real, b"lfs")?);
         }
         Ok(dir)
@@ -235,7 +237,7 @@ fn start(inputs: &CommitInputs, pinned: &mut Pinned) -> Result<()> {
     let outcome = inputs.commit(&known)?;
     (pinned.start, pinned.location) = (outcome.start.map(|id| id.to_string()), outcome.location);
     pinned.has_submodules = !outcome.notes.gitlinks.is_empty();
-    made.file(NOTES, &postcard::to_stdvec(&outcome.notes)?)
+    made.file(NOTES, &postcard::to_vec(&outcome.notes)?)
 }
 
 /// Puts HEAD on the same branch as the real one, at the commit that a view starts on.

@@ -1,13 +1,12 @@
 //! The files that a pin makes for a private git directory, loose objects above all.
 
-use std::cell::RefCell;
 use std::io::{self, Read, Seek, Write};
 
 use bstr::BString;
 use gix::ObjectId;
 use gix::objs::{Kind, encode::loose_header};
-use gix::zlib::stream::deflate::{self, Compress, FlushCompress};
-use gix::zlib::{Compression, Status};
+use gix::zlib::Compression;
+use gix::zlib::stream::deflate;
 use parking_lot::Mutex;
 
 use crate::pin::context::Pinning;
@@ -73,13 +72,10 @@ impl PrivateFiles<'_> {
         let mut whole = (&header[..]).chain(content);
         let mut store = || {
             if size < LARGE {
-                return writer.add(&deflate_small(&mut whole)?);
+                return writer.add(&compress(&mut whole, Vec::new())?);
             }
             let file = tempfile::tempfile_in(writer.store.dir())?;
-            let mut out = deflate::Write::new(file, Compression::BEST_SPEED);
-            io::copy(&mut io::BufReader::with_capacity(1 << 18, &mut whole), &mut out)
-                .and_then(|_| out.flush())?;
-            let mut file = out.into_inner();
+            let mut file = compress(&mut io::BufReader::with_capacity(1 << 18, &mut whole), file)?;
             file.rewind().and_then(|()| writer.add_large(&file))
         };
         self.keep(path.clone(), store().at("write in", writer.store.dir())?);
@@ -87,21 +83,8 @@ impl PrivateFiles<'_> {
     }
 }
 
-fn deflate_small(mut content: impl Read) -> io::Result<Vec<u8>> {
-    thread_local! {
-        // Its buffers are large and aligned, so one for each object would fragment the heap.
-        static DEFLATER: RefCell<Compress> = RefCell::new(Compress::new(Compression::BEST_SPEED));
-    }
-    let mut plain = Vec::new();
-    content.read_to_end(&mut plain)?;
-    // At worst a byte takes nine bits.
-    let mut packed = vec![0; plain.len() + plain.len() / 4 + 128];
-    DEFLATER.with_borrow_mut(|deflater| {
-        deflater.reset();
-        match deflater.compress(&plain, &mut packed, FlushCompress::Finish) {
-            Ok(Status::StreamEnd) => packed.truncate(deflater.total_out() as usize),
-            _ => return Err(io::Error::other("cannot compress an object")),
-        }
-        Ok(packed)
-    })
+fn compress<W: Write>(content: &mut impl Read, out: W) -> io::Result<W> {
+    let mut out = deflate::Write::new(out, Compression::BEST_SPEED);
+    io::copy(content, &mut out).and_then(|_| out.flush())?;
+    Ok(out.into_inner())
 }
