@@ -2,13 +2,12 @@
 //!
 //! `overlap` finds the operations that can affect each other. Only those become git trees
 //! (`objects`) for gix to merge (`engine`), under the repository's settings (`settings`,
-//! `convert`). `text` and `histogram` redo the text merges in which gix departs from git.
+//! `convert`). `text` redoes the text merges in which gix departs from git.
 //! `outcome` turns the merged tree back into operations and conflicts.
 
 mod convert;
 mod engine;
 pub mod fine;
-mod histogram;
 mod line_ends;
 mod markers;
 mod objects;

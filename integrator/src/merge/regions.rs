@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use gix::diff::blob::sources::byte_lines;
-use gix::diff::blob::{Diff, Hunk, InternedInput};
-
-use super::histogram;
+use gix::diff::blob::{Algorithm, Diff, Hunk, InternedInput, Token};
 
 /// A group of hunks that touch: its lines in the base, ours and theirs, and who changed them.
 pub struct ChangedRegion {
@@ -13,8 +11,18 @@ pub struct ChangedRegion {
     pub changed: [bool; 3],
 }
 
+/// The histogram diff of git before 2.54. Later ones, and gix, diff a hunk again once it has slid,
+/// and so merge a few files of repeated lines that are conflicts to most installed gits.
 pub fn git_diff(input: &InternedInput<&[u8]>) -> Diff {
-    histogram::diff(&input.before, &input.after, input.interner.num_tokens())
+    let mut diff = Diff::compute(Algorithm::Histogram, input);
+    // Each line of `after` gets the number of its match, and a new line one that no line has.
+    let (old, new) = (input.before.len() as u32, input.after.len() as u32);
+    let mut kept = (0..old).filter(|line| !diff.is_removed(*line));
+    let number = |line| Token(if diff.is_added(line) { old } else { kept.next().unwrap_or(old) });
+    let after = Vec::from_iter((0..new).map(number));
+    // Numbered lines have one diff only, and one by Myers is not made again.
+    diff.compute_with(Algorithm::Myers, &Vec::from_iter((0..old).map(Token)), &after, old + 1);
+    diff
 }
 
 pub fn hunks(before: &[u8], after: &[u8], diff: fn(&InternedInput<&[u8]>) -> Diff) -> Vec<Hunk> {
