@@ -10,7 +10,7 @@ use iop_overlay::{Error, Fault, Result, Scope, State};
 use parking_lot::Mutex;
 
 use crate::observer::Observer;
-use crate::spec::{Spec, StartPlace};
+use crate::spec::{Performer, Spec, StartPlace};
 
 pub struct Host {
     /// The program that calls the guard's helper.
@@ -43,26 +43,29 @@ impl Host {
     ) -> Result<()> {
         let trees = scope.outermost().into_iter().map(|root| scope.real(root));
         trees.chain([state.dir.clone()]).try_for_each(|dir| iop_guard::try_filesystem(&dir))?;
-        self.admit_commands(specs)
-    }
-
-    /// Refuses tasks whose commands could not run under the guard that they get here.
-    pub fn admit_commands(&self, specs: impl Iterator<Item = Spec>) -> Result<()> {
         for spec in specs {
-            if self.guard(spec.guard)? == Guard::Landlock
-                && spec.performers().any(|it| iop_guard::needs_codex_sandbox(&it.command_line()))
-            {
-                let cause = format!(
-                    "{} runs Codex, whose own sandbox cannot start under the Landlock guard",
-                    spec.id
-                );
-                return Err(Error::of(Fault::Refused, cause).hint(
-                    "get the namespace guard, as `iop-agent doctor` explains; or give Codex \
-                     `--sandbox danger-full-access`, and rely on the guard alone",
-                ));
-            }
+            self.guard(spec.guard)?;
+            spec.performers().try_for_each(|it| self.admit_performer(&spec, it))?;
         }
         Ok(())
+    }
+
+    /// Refuses a command that could not run under the guard that its task gets here. It is asked
+    /// again as the command starts, since a task can be resumed under another guard.
+    pub fn admit_performer(&self, spec: &Spec, performer: &Performer) -> Result<()> {
+        if self.guard(spec.guard)? != Guard::Landlock
+            || !iop_guard::needs_codex_sandbox(&performer.command_line())
+        {
+            return Ok(());
+        }
+        let cause = format!(
+            "{} runs Codex, whose own sandbox cannot start under the Landlock guard",
+            spec.id
+        );
+        Err(Error::of(Fault::Refused, cause).hint(
+            "get the namespace guard, as `iop-agent doctor` explains; or give Codex \
+             `--sandbox danger-full-access`, and rely on the guard alone",
+        ))
     }
 
     /// Whether the commands of a task with this spec start at the workspace's path, in a candidate.

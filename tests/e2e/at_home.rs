@@ -145,13 +145,14 @@ fn codex_under_landlock_is_refused_before_any_task_starts() {
 }
 
 #[test]
-fn codex_under_landlock_is_refused_when_its_task_is_resumed() {
+fn codex_under_landlock_blocks_a_task_that_is_resumed() {
     let plan = "task = [{id = 'a'}, {id = 'b', after = 'a', run = 'touch $ROOT/home/ran; exit; codex exec -'}]";
     let project = Project::new(&[("iop.toml", plan)]);
     project.iop(&["run"]);
     project.write("iop.toml", &format!("guard = 'landlock'\n{plan}"));
     project.sh("touch $(iop-agent task path a)/a; iop-agent task submit a");
-    project.iop(&["run"]).says("danger-full-access");
+    project.iop(&["run"]).exits(1).says("b runs Codex");
+    assert_eq!(project.status("a")["state"], "landed");
     assert!(!project.has("../home/ran"));
 }
 

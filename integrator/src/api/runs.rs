@@ -84,11 +84,6 @@ impl RunApi<'_> {
         }
         let EnteredRun { number, whole, keys } =
             self.enter(&request, options.export.as_ref().map(|it| it.0))?;
-        // A task that is resumed may have been added under another guard.
-        let unfinished = res.ledger.read(|rows| rows.unfinished())?.into_iter();
-        let to_run = unfinished.filter(|it| it.is_automatic() || it.stage() == Stage::Waiting);
-        let to_run = to_run.filter(|it| alone || keys.contains(&it.key));
-        res.host.admit_commands(to_run.map(|it| it.spec.clone()))?;
         let only = (!alone).then(|| keys.iter().cloned().collect());
         let mut driver = Driver::new(res, goal, options.jobs, only);
         let ran = driver.run(request.overrides.verify.map(CallChecks::Also).unwrap_or_default());

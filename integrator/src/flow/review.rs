@@ -67,6 +67,7 @@ fn run_reviewer(
     change_set: Hash,
 ) -> Result<(ReviewAnswer, CommandResult)> {
     let (task, templates) = (command.task, crate::rules::templates(res, command.task));
+    res.host.admit_performer(&task.spec, reviewer)?;
     command.variables.push(("IOP_DIFF_FILE", command.hand_over("diff", patch)?.into()));
     command.variables.push(("IOP_CHANGE_SET", change_set.to_string().into()));
     let path = agent_turn::directory(command).display().to_string();

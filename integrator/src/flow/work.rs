@@ -22,6 +22,7 @@ pub fn work(res: &Resources, task: &Task, view: &View, snapshot: &Snapshot) -> R
     let Some(performer) = task.performer() else {
         return res.ledger.append(&task.key, Survive::Crash, TaskEvent::Opened);
     };
+    res.host.admit_performer(&task.spec, performer)?;
     checkpoints::before_work(res, task, view, role)?;
     let task = res.ledger.append(&task.key, Survive::PowerCut, TaskEvent::Started { role })?;
     let mut command = RoleCommand::new(res, &task, role, view, snapshot)?;
