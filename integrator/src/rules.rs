@@ -76,10 +76,10 @@ fn templates_by(res: &Resources, rules: Option<&RunRules>, task: &Task) -> Templ
             templates.reviewer = before.templates.reviewer.clone();
         }
     }
-    Templates {
-        reviewer: task.overrides.reviewer_template.clone().or(templates.reviewer),
-        ..templates
+    if let Some(kept) = &task.overrides.reviewer_template {
+        templates.reviewer = kept.text.clone();
     }
+    templates
 }
 
 fn store(

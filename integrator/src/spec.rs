@@ -350,7 +350,13 @@ pub struct Overrides {
     /// For a fork: its source's checks and review, where the settings have others.
     pub checks: Vec<Check>,
     pub review: Option<Review>,
-    pub reviewer_template: Option<String>,
+    pub reviewer_template: Option<KeptTemplate>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeptTemplate {
+    /// `None` is the built-in one.
+    pub text: Option<String>,
 }
 
 impl Overrides {

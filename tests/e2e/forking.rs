@@ -307,6 +307,17 @@ fn next_shows_the_reviewers_template_from_before_a_task_edited_it() {
 }
 
 #[test]
+fn a_fork_does_not_get_a_reviewers_template_that_a_task_has_landed() {
+    let plan = "task = [{id = 'a', run = 'echo templates.reviewer = \\\"lax\\\" >> iop.toml'},
+        {id = 'b', run = 'touch b', review = 'manual'}]";
+    let project = Project::new(&[("iop.toml", &format!("{plan}\n"))]);
+    project.iop(&["run"]);
+    assert!(project.read("iop.toml").ends_with("\"lax\"\n"));
+    project.sh("iop-agent task fork b c; iop-agent task discard --yes b; iop-agent task submit c");
+    project.iop(&["next", "--json"]).says("Review change set");
+}
+
+#[test]
 fn a_fork_has_the_checks_and_the_review_of_its_sources_plan() {
     let project = with_plan("");
     let gates = "review = 'manual'\ncheck = [{name = 'lint', run = 'test ! -e bad'}]";

@@ -12,13 +12,19 @@ fn no_push_publishes_uncommitted_work() {
 fn no_push_publishes_what_was_uncommitted_before_a_sync() {
     let project = Project::new(&[("a", "a\n")]);
     project.sh("git init -q --bare ../remote; git remote add origin $ROOT/remote; touch secret");
+    project.sh("git remote set-url --push origin $ROOT/remote");
     project.task("t");
     project.exec("t", "echo t >>a; git commit -qam t").exits(0);
     project.sh("rm secret");
     for _ in 0..2 {
         project.sh("git commit -q --allow-empty -m more; iop-agent task sync t");
         project.exec("t", "git cat-file -e before-sync/1:secret").exits(0);
-        project.exec("t", "git push --mirror origin").says("does not push from this view");
+        // The system's git may be an older one.
+        for git in ["git", "/usr/bin/git"] {
+            project
+                .exec("t", &format!("{git} push --mirror origin"))
+                .says("does not push from this view");
+        }
     }
     assert_eq!(project.sh("git -C ../remote for-each-ref"), "");
 }

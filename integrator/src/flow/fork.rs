@@ -6,7 +6,7 @@ use iop_overlay::{Result, View};
 use super::{checkpoints, start};
 use crate::ledger::Survive;
 use crate::resources::Resources;
-use crate::spec::{Check, Isolation, Overrides, Spec};
+use crate::spec::{Check, Isolation, KeptTemplate, Overrides, Spec};
 use crate::task::{Task, TaskCheckpoint, TaskEvent, TaskKey};
 use crate::workspace_lock::WorkspaceLock;
 use crate::{kept, rules, views};
@@ -51,9 +51,9 @@ pub fn fork(
     let tried = source.try_of.as_ref().map(|it| res.ledger.task(&it.task)).transpose()?;
     let review = tried.as_ref().unwrap_or(source).spec.review.clone();
     let review = review.filter(|own| specs.iter().any(|it| it.review.as_ref() != Some(own)));
-    let reviewer_template = rules::present_templates(res, source)?.reviewer;
-    let reviewer_template = reviewer_template
-        .filter(|own| res.rulebook.preferences.templates.reviewer.as_ref() != Some(own));
+    let text = rules::present_templates(res, source)?.reviewer;
+    let reviewer_template =
+        (text != res.rulebook.preferences.templates.reviewer).then_some(KeptTemplate { text });
     let verify = verify.cloned();
     let overrides = Overrides {
         isolation,

@@ -51,13 +51,11 @@ pub fn carry_out(
         if !must_look {
             break;
         }
-        let present = match verifies {
-            true => locked.pin_only(&plan.task.options, None)?,
-            false => locked.pin(&plan.task.options)?,
-        };
+        let present = locked.pin_only(&plan.task.options, None)?;
         plan.compare_all(history, &present.1);
         let read_now = Some(read_fingerprints(&present.1)?);
         if plan.blocker.is_some() || !verifies || verified == read_now {
+            locked.collect_if_due();
             break;
         } else if rounds > REVERIFICATIONS {
             let summary = "a read repository moves during every verify";

@@ -12,8 +12,7 @@ use crate::resources::Resources;
 use crate::task::{Task, TaskKey};
 
 const TICK: Duration = Duration::from_millis(100);
-/// After this many ticks the same sockets are looked into again: a server that was just moving to
-/// the background may have been missed.
+/// After this many ticks, sockets that have not changed are looked into again.
 const LOOK_AGAIN: u64 = 10;
 
 /// Whether a task's commands listen on a fixed port outside its range. The user is told which.
@@ -50,12 +49,13 @@ pub fn watch<T>(res: &Resources, stop: &AtomicBool, work: impl FnOnce(&AtomicBoo
     std::thread::scope(|threads| {
         let (_working, ended) = channel::<()>();
         threads.spawn(move || {
-            let mut seen = None;
-            for tick in (1..).take_while(|_| ended.recv_timeout(TICK) == Err(Timeout)) {
+            let (mut seen, mut same_for) = (None, 0);
+            while ended.recv_timeout(TICK) == Err(Timeout) {
                 // Finding whose they are reads all of `/proc`, which would take the checks' time.
                 let sockets = Some(iop_guard::listening_sockets());
-                let is_due = sockets != seen || tick % LOOK_AGAIN == 0;
-                seen = sockets;
+                (same_for, seen) = (if sockets == seen { same_for + 1 } else { 0 }, sockets);
+                // A server that is just moving to the background can be missed.
+                let is_due = same_for % LOOK_AGAIN == 0 || same_for < 3;
                 if stop.load(Relaxed) || is_due && any_listens(res) {
                     return halt.store(true, Relaxed);
                 }

@@ -9,6 +9,7 @@ use bstr::{BString, ByteSlice};
 
 use super::frozen::Frozen;
 use super::inspection::{Inspection, REFS, real_commits};
+use crate::git::config::SettingSource;
 use crate::git::{Repository, run_in_view};
 use crate::pin::metadata;
 use crate::view::checkout;
@@ -120,6 +121,19 @@ fn keep_refusing_pushes(work_tree: &Path) -> Result<()> {
     let git_dir = work_tree.join(".git");
     if !git_dir.is_dir() || metadata::refuses_pushes(&git_dir) {
         return Ok(());
+    }
+    // Git before 2.46 has no setting that takes one back.
+    for setting in Repository::open(work_tree)?.settings()? {
+        if setting.source == SettingSource::Repository
+            && matches!(setting.parts(), (b"remote", _, b"pushurl"))
+        {
+            // It fails for a key's second value, which has gone with the first.
+            let _ = run_in_view(
+                work_tree,
+                &["config", "--unset-all", &setting.key.to_str_lossy()],
+                b"",
+            );
+        }
     }
     let (text, config) =
         (metadata::refusing_pushes(&Repository::open(work_tree)?)?, git_dir.join("config"));

@@ -44,8 +44,8 @@ impl PathFilters {
     /// `git` comes from `Repository::configured`. Filter commands run in `dir`, and find
     /// their repository from there.
     pub fn new(git: &gix::Repository, files: &[(BString, Bytes)], dir: &Path) -> Result<Self> {
-        // gix's own stack would rank a nested file above `info/attributes`, so the tree's files
-        // join the global ones, where a later file outranks an earlier one.
+        // The tree's files are in memory, where gix's stack cannot read them. So they join the
+        // global ones, where a later file outranks an earlier one.
         let mut names = MetadataCollection::default();
         let mut search =
             Search::new_globals(git.attribute_global_paths()?, &mut vec![], &mut names)?;

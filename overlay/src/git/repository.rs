@@ -254,6 +254,8 @@ fn local(shared: &gix::ThreadSafeRepository) -> gix::Repository {
     let mut git = shared.to_thread_local();
     git.clear_namespace();
     git.objects.ignore_replacements = true;
+    // Else an object that the user's `git gc` has just packed could pass for absent.
+    git.objects.refresh = gix::odb::store::RefreshMode::AfterAllIndicesLoaded;
     git
 }
 

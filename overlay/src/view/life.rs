@@ -243,8 +243,12 @@ impl View {
         if let Some(dir) = self.mount_dir() {
             // The new snapshot may have other neighbours.
             disk::remove_tree(&dir)?;
-            self.make_surroundings(&self.snapshot()?)?;
-            self.mount().as_ref().map(Mount::close_point).transpose()?;
+            let made = self.snapshot().and_then(|it| self.make_surroundings(&it));
+            // After a failure, as on a full disk, the next mount makes it.
+            let _ = made.map_or_else(
+                |_| disk::remove_tree(&dir),
+                |()| self.mount().map_or(Ok(()), |it| it.close_point()),
+            );
         }
         // A temporary view gives up its branch first, for the other to take the name.
         let mut views = [&*self, other];

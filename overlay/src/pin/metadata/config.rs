@@ -55,6 +55,7 @@ pub fn private(
 
     if let Ok(Some(hooks)) =
         repository.configured()?.config_snapshot().trusted_path("core.hooksPath")
+        && (!hooks.is_optional() || hooks.exists())
     {
         let in_git_dir = hooks.strip_prefix(common_dir).map(|rest| Path::new(".git").join(rest));
         let in_tree =
