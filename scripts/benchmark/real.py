@@ -72,6 +72,8 @@ class Project:
             sys.exit(f"{path} has none of {' '.join(it.markers for it in KINDS)}")
         listed = f"git ls-files | grep -E '{kind.sources}' | grep -viE 'test|example|bench|fuzz|^_'"
         files = sh(listed, path).splitlines()
+        if len(files) < TASKS:
+            sys.exit(f"{path} has fewer than {TASKS} source files: give a larger project")
         self.path, self.kind = path, kind
         self.files = [files[at * len(files) // TASKS] for at in range(TASKS)]
 
