@@ -165,7 +165,7 @@ fn read_files(res: &Resources, run: &Run, task: &Task) -> Result<RunRules> {
 }
 
 fn present_spec(run: &Run, rules: &RunRules, task: &Task, overrides: &Overrides) -> Spec {
-    let id = task.try_of.as_ref().map_or(task.id(), |it| it.task.id());
+    let id = &task.try_of.as_ref().map_or(&task.key, |it| &it.task).id();
     let (stored, planned) = (overrides.lay_over(task.spec.clone()), run.plans(id));
     let Some(present) = &rules.present else { return stored };
     if run.origin == Origin::Migrated || planned && !present.tasks.contains_key(id) {

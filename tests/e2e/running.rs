@@ -279,3 +279,18 @@ fn an_iop_agent_inside_a_task_leaves_other_tasks_their_tmpdir() {
     project.iop(&["task", "discard", "a"]).exits(0);
     assert!(!tmpdir.parent().unwrap().is_symlink());
 }
+
+#[test]
+fn no_command_gets_a_path_that_is_hidden_or_needs_escaping() {
+    let note = "realpath $IOP_VIEW $TMPDIR >> $ROOT/paths";
+    let project = Project::new(&[("iop.toml", &format!("prepare = '{note}'\nverify = '{note}'"))]);
+    let work = format!("{note}; mktemp -p .");
+    for tries in ["1", "1", "2"] {
+        project.iop(&["run", "--tries", tries, "-t", &work]).exits(0).says("t1  landed");
+    }
+    let paths = project.sh("sed \"s|^$ROOT/state||\" ../paths | sort -u");
+    // A view and a scratch directory of each task, of both tries, of `prepare` and of a candidate.
+    assert_eq!(paths.lines().count(), 12, "{paths}");
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "/-.\n".contains(it);
+    assert!(paths.chars().all(is_plain) && !paths.contains("/."), "{paths}");
+}

@@ -11,7 +11,7 @@ use crate::task::{Blocker, BlockerKind, Role, Task, TaskEvent};
 use crate::{teardown, views};
 
 /// The name of the view that is prepared in. One command at a time does so.
-const PREPARING: &str = ".prepare";
+const PREPARING: &str = "--prepare";
 const LOCK: &str = "prepare.lock";
 
 /// How preparing ended, if not well.

@@ -53,8 +53,8 @@ pub fn sync(res: &Resources, key: &TaskKey, by_hand: bool) -> Result<Task> {
         |hash| below.and_then(|work| work.find(hash)).map_or_else(|| changes.locate(hash), Ok);
     let inputs =
         MergeInputs::new(&history, &changes.operations, &contents).on(changes.inherited.as_ref());
-    let merged = inputs.merge(key.id())?;
-    refuse_ignored(key.id(), &present, changes.operations.iter().chain(&merged.operations))?;
+    let merged = inputs.merge(task.id())?;
+    refuse_ignored(task.id(), &present, changes.operations.iter().chain(&merged.operations))?;
 
     let name = format!("{REPLACING}{}", key.as_str());
     View::open(&storage.state, &name)?.as_ref().map(views::remove).transpose()?;

@@ -9,7 +9,7 @@ use iop_overlay::{Contents, Error, Operation, Result, Snapshot, View};
 use crate::lock::Lock;
 use crate::storage::Storage;
 
-const PREFIX: &str = ".merge-";
+const PREFIX: &str = "--merge-";
 /// Shared by whoever has a copy.
 const LOCK: &str = "merge-copies.lock";
 
@@ -56,7 +56,7 @@ impl Drop for WorkspaceCopy {
 pub fn sweep_copies(storage: &Storage) -> Result<()> {
     if let Some(_alone) = Lock::take(&storage.state.dir.join(LOCK))? {
         let all = View::all(&storage.state)?;
-        all.iter().filter(|it| it.name.starts_with(PREFIX)).for_each(|it| drop(it.remove()));
+        all.iter().filter(|it| it.is_throwaway_like(PREFIX)).for_each(|it| drop(it.remove()));
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ impl Rows<'_> {
     }
 
     pub fn task(&self, key: &TaskKey) -> Result<Task> {
-        self.find(key)?.ok_or_else(|| no_task(key.id()))
+        self.find(key)?.ok_or_else(|| no_task(&key.id()))
     }
 
     pub fn in_run(&self, run: u64, id: &str) -> Result<Option<Task>> {
@@ -147,7 +147,7 @@ impl Rows<'_> {
             return Ok(key);
         }
         let is_taken = self.number("SELECT number FROM tasks WHERE key = ?", [id])?.is_some();
-        Ok(TaskKey::new(if is_taken { format!("{id}@{run}") } else { id.into() }))
+        Ok(if is_taken || id.contains('+') { TaskKey::tagged(run, id) } else { TaskKey::new(id) })
     }
 
     /// Adds a waiting try of a task.

@@ -18,11 +18,10 @@ use crate::spec::Spec;
 use crate::task::{Pin, Role, Task};
 use crate::{operations, teardown, views};
 
-/// The start of every candidate view's name. Below a name with a dot, some projects' tests would
-/// take every file for hidden.
-pub const CANDIDATE: &str = "@candidate-";
+/// The start of every candidate view's name.
+pub const CANDIDATE: &str = "--candidate-";
 /// The start of the name of a [`SpentScratch`].
-const SPENT: &str = "@spent-";
+const SPENT: &str = "--spent-";
 
 /// The names in use. Only the holder of the queue's lock makes candidates.
 static NAMES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -47,9 +46,7 @@ impl CandidateBase {
 
 /// Removes the throwaway views that a killed command left. The caller holds the queue lock.
 pub fn sweep_candidates(state: &State) -> Result<()> {
-    let is_candidate =
-        |it: &&View| View::is_throwaway(&it.name) && it.name[1..].starts_with(&CANDIDATE[1..]);
-    for view in View::all(state)?.iter().filter(is_candidate) {
+    for view in View::all(state)?.iter().filter(|it| it.is_throwaway_like(CANDIDATE)) {
         // Its check may still be ending. The next sweep gets it then.
         let _ = views::remove(view);
     }

@@ -8,7 +8,7 @@ use iop_overlay::scope::Access;
 use iop_overlay::snapshot::LeftOut;
 use iop_overlay::stat::Time;
 use iop_overlay::view::Backing;
-use iop_overlay::{Hash, RepoPath, Scope, pin};
+use iop_overlay::{Hash, RepoPath, Scope, View, pin};
 use serde::{Deserialize, Serialize};
 
 use super::agent::AgentRecord;
@@ -21,7 +21,7 @@ use crate::spec::{Overrides, Performer, Review, Spec};
 display_as_stored!(Stage, Role);
 
 /// Names one task among those of all runs, in the ledger and on the disk. It is the task's id, or
-/// `ID@RUN` if an earlier task has that. It prints as the id.
+/// else as [`Self::tagged`] makes it. It prints as the id.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskKey(String);
 
@@ -34,14 +34,24 @@ impl TaskKey {
         &self.0
     }
 
-    pub fn id(&self) -> &str {
-        self.0.split_once('@').map_or(&self.0, |(id, _)| id)
+    /// `-RUN-ID` for a task whose id an earlier one has, and `-RUN.N-ID` for the try `ID+N`. No id
+    /// starts with `-`, and no path with such a name needs escaping.
+    pub fn tagged(run: u64, id: &str) -> Self {
+        Self(match id.split_once('+') {
+            Some((id, number)) => format!("-{run}.{number}-{id}"),
+            None => format!("-{run}-{id}"),
+        })
+    }
+
+    pub fn id(&self) -> String {
+        let (tag, id) = View::split_name(&self.0);
+        tag.split_once('.').map_or_else(|| id.into(), |(_, number)| format!("{id}+{number}"))
     }
 }
 
 impl fmt::Display for TaskKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.id())
+        f.pad(&self.id())
     }
 }
 

@@ -135,9 +135,23 @@ impl View {
         is_mounted.then(|| self.mount_dir()).flatten().unwrap_or_else(|| self.dir())
     }
 
-    /// Whether a name is that of a view which belongs to no task. No task's id starts so.
+    /// Whether a name is that of a view which belongs to no task. No task's name starts so.
+    ///
+    /// Commands see a view's name in their paths. Projects' own tests fail below a name that starts
+    /// with a dot, or that a URL or a pattern has to escape. So one that runs them starts with `--`.
     pub fn is_throwaway(name: &str) -> bool {
-        name.starts_with(['.', '@'])
+        name.starts_with('.') || name.starts_with("--")
+    }
+
+    /// Whether it is a throwaway view with this prefix, whatever that starts with.
+    pub fn is_throwaway_like(&self, prefix: &str) -> bool {
+        let [name, prefix] = [&self.name, prefix].map(|it| it.trim_start_matches(['.', '-']));
+        Self::is_throwaway(&self.name) && name.starts_with(prefix)
+    }
+
+    /// The tag and the rest of a name that has the form `-TAG-REST`. Any other has no tag.
+    pub fn split_name(name: &str) -> (&str, &str) {
+        name.strip_prefix('-').and_then(|it| it.split_once('-')).unwrap_or(("", name))
     }
 
     /// Where the snapshot's root is. Tree paths are relative to this.

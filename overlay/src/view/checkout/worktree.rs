@@ -187,7 +187,7 @@ pub(crate) fn worktree_moved(view: &View) -> Result<()> {
         write(&link.git_dir().join("gitdir"), &[as_bytes(&pointer), b"\n"])?;
         link.leave_branch()?;
         if !View::is_throwaway(&view.name) {
-            link.branch = Some(link.free_branch(&view.name)?);
+            link.branch = Some(link.free_branch(View::split_name(&view.name).1)?);
         }
         save(view, &links)?;
         if let Some(branch) = &links[number].branch {
