@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use crate::places::{self, is_inside, rebase, resolved};
 use crate::sandbox::{Guard, Sandbox};
+use crate::substitutes::Substitutes;
 use crate::tool_settings::ToolSettings;
 use crate::{daemons, pnpm, scratch, translate};
 use iop_base::{Context, Error, Result};
@@ -35,7 +36,12 @@ pub fn remove_build_outputs(scratch: &Path) -> Result<()> {
 
 /// Gives `command` the task's variables, and returns where it is to start. `short` is a short path
 /// to the task's scratch directory.
-pub(crate) fn set(sandbox: &Sandbox, short: &Path, command: &mut Command) -> Result<PathBuf> {
+pub(crate) fn set(
+    sandbox: &Sandbox,
+    short: &Path,
+    command: &mut Command,
+    substitutes: &mut Substitutes,
+) -> Result<PathBuf> {
     let cwd_in_view = sandbox.cwd_in_view();
     let cwd = if sandbox.guard == Guard::Namespace { &sandbox.cwd } else { &cwd_in_view };
     let is_at_home = !is_inside(cwd, &sandbox.hidden) && *cwd != cwd_in_view;
@@ -47,8 +53,7 @@ pub(crate) fn set(sandbox: &Sandbox, short: &Path, command: &mut Command) -> Res
         }
     }
     keep_cargo_outputs_apart(sandbox, cwd, command);
-    let tmp = short.join("tmp");
-    fs::create_dir_all(&tmp).at("create", &tmp)?;
+    let tmp = make_tmp(sandbox, short, substitutes)?;
     for name in ["TMP", "TEMP"].into_iter().filter(|name| env::var_os(name).is_some()) {
         command.env(name, &tmp);
     }
@@ -65,6 +70,19 @@ pub(crate) fn set(sandbox: &Sandbox, short: &Path, command: &mut Command) -> Res
         command.env("UV_LINK_MODE", "copy");
     }
     Ok(cwd.clone())
+}
+
+/// Returns the command's `TMPDIR`.
+fn make_tmp(sandbox: &Sandbox, short: &Path, substitutes: &mut Substitutes) -> Result<PathBuf> {
+    let tmp = short.join("tmp");
+    fs::create_dir_all(&tmp).at("create", &tmp)?;
+    if sandbox.guard != Guard::Namespace || short == sandbox.scratch {
+        return Ok(tmp);
+    }
+    // On a full disk the link will do.
+    let Ok(point) = scratch::mount_point(short) else { return Ok(tmp) };
+    substitutes.binds.push((sandbox.scratch.clone(), point.clone()));
+    Ok(point.join("tmp"))
 }
 
 /// A name that people can read in `docker ps`, and that no other view on the machine has.

@@ -10,6 +10,8 @@ use iop_base::{Context, Result};
 
 /// A path of up to this many bytes leaves room enough for sockets.
 const SHORT: usize = 32;
+/// The extension of a [`mount_point`].
+const MOUNT_POINT: &str = "d";
 
 /// Sixteen characters that stand for the task, on the whole machine.
 pub(crate) fn key(scratch: &Path) -> String {
@@ -35,6 +37,26 @@ fn link(scratch: &Path) -> io::Result<PathBuf> {
     }
 }
 
+/// A directory beside the link `short`, on which a namespace is to show the scratch directory. Its
+/// `tmp` is then reached through no symlink, as tests expect that compare a path with its real one.
+/// Outside the namespace, `tmp` in it is a link.
+pub(crate) fn mount_point(short: &Path) -> io::Result<PathBuf> {
+    let point = short.with_extension(MOUNT_POINT);
+    fs::create_dir_all(&point)?;
+    let target = Path::new("..").join(short.file_name().unwrap_or_default()).join("tmp");
+    match symlink(target, point.join("tmp")) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(point),
+    }
+}
+
+fn remove_link(link: &Path) {
+    let point = link.with_extension(MOUNT_POINT);
+    let _ = fs::remove_file(point.join("tmp"));
+    let _ = fs::remove_dir(point);
+    let _ = fs::remove_file(link);
+}
+
 /// This user's place for what all their workspaces share. It lasts until the machine restarts.
 pub(crate) fn private_directory() -> io::Result<PathBuf> {
     iop_base::own_directory_in("/tmp")
@@ -52,7 +74,7 @@ pub(crate) fn write_once(path: &Path, text: &[u8]) -> Result<()> {
 
 /// Removes the link to a scratch directory that is being deleted.
 pub fn unlink(scratch: &Path) {
-    let _ = private_directory().and_then(|links| fs::remove_file(links.join(key(scratch))));
+    let _ = private_directory().map(|links| remove_link(&links.join(key(scratch))));
 }
 
 /// Removes the links into state that is gone. A missing scratch directory is no sign of that: this
@@ -63,7 +85,7 @@ pub fn sweep() {
         let Ok(target) = fs::read_link(&link) else { continue };
         let state = target.ancestors().nth(2).map(|state| links.join(state));
         if state.is_some_and(|state| matches!(state.try_exists(), Ok(false))) {
-            let _ = fs::remove_file(link);
+            remove_link(&link);
         }
     }
 }

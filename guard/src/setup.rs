@@ -27,8 +27,8 @@ pub(crate) fn enter(sandbox: &Sandbox, command: &mut Command) -> Result<Surround
         fs::create_dir_all(directory).at("create", directory)?;
     }
     let short = scratch::short_name(&sandbox.scratch);
-    let cwd = environment::set(sandbox, &short, command)?;
     let mut substitutes = Substitutes::default();
+    let cwd = environment::set(sandbox, &short, command, &mut substitutes)?;
     let mut proxy = EngineProxy::default();
     if sandbox.guard != Guard::Off {
         proxy = EngineProxy::listen(&short.join("run"), command, &mut substitutes)?;

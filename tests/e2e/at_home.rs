@@ -241,3 +241,17 @@ fn inside_a_task_the_reports_find_the_workspace() {
     project.task("a");
     project.exec("a", &format!("touch new; {BINARY} task diff a")).exits(0).says("b/new");
 }
+
+#[test]
+fn no_symlink_leads_to_the_temporary_directory() {
+    let project = Project::new(&[]);
+    let check = r#"test "$(realpath $TMPDIR)" = $TMPDIR"#;
+    project.task("a");
+    let ran =
+        project.exec("a", &format!("{check}; echo seen > $TMPDIR/x; touch a; printf $TMPDIR"));
+    let tmp = PathBuf::from(ran.exits(0).stdout);
+    assert_eq!(std::fs::read_to_string(tmp.join("x")).unwrap(), "seen\n");
+    project.iop(&["task", "submit", "a"]).exits(0);
+    project.iop(&["integrate", "--verify", check]).exits(0);
+    assert!(!tmp.parent().unwrap().exists());
+}

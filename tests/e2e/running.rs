@@ -277,7 +277,7 @@ fn an_iop_agent_inside_a_task_leaves_other_tasks_their_tmpdir() {
     project.exec("b", nested).exits(0);
     assert!(tmpdir.exists() && project.root.join("inner/made").exists());
     project.iop(&["task", "discard", "a"]).exits(0);
-    assert!(!tmpdir.parent().unwrap().is_symlink());
+    assert!(tmpdir.parent().unwrap().symlink_metadata().is_err());
 }
 
 #[test]

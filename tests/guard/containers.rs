@@ -145,6 +145,14 @@ fn every_way_to_name_the_workspace_names_the_view() {
 }
 
 #[test]
+fn a_container_gets_the_tasks_temporary_files() {
+    let task = Docked::new(Guard::Namespace);
+    let script = format!(r#"touch $TMPDIR/f; BODY=$(echo "$BODY" | sed "s|@T|$TMPDIR|"); {POST}"#);
+    let answer = task.post_as(task.sh(&script), CREATE, json!({"Binds": ["@T/f:/f"]}));
+    assert_eq!(answer, json!({"Binds": ["@R/state/tmp/a/tmp/f:/f"]}));
+}
+
+#[test]
 fn what_cannot_be_translated_is_refused_and_shares_stay_read_only() {
     let mut task = Docked::new(Guard::Namespace);
     assert_says(&task.bind("@W/..:/all"), "holds the real workspace");
