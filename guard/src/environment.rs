@@ -72,15 +72,18 @@ pub(crate) fn set(
     Ok(cwd.clone())
 }
 
+/// The second path at which a namespace shows the scratch directory, and which `TMPDIR` is below.
+pub fn scratch_mount_point(sandbox: &Sandbox) -> Option<PathBuf> {
+    let short = (sandbox.guard == Guard::Namespace).then(|| scratch::short_name(&sandbox.scratch));
+    // On a full disk the link will do.
+    scratch::mount_point(&short.filter(|it| *it != sandbox.scratch)?).ok()
+}
+
 /// Returns the command's `TMPDIR`.
 fn make_tmp(sandbox: &Sandbox, short: &Path, substitutes: &mut Substitutes) -> Result<PathBuf> {
     let tmp = short.join("tmp");
     fs::create_dir_all(&tmp).at("create", &tmp)?;
-    if sandbox.guard != Guard::Namespace || short == sandbox.scratch {
-        return Ok(tmp);
-    }
-    // On a full disk the link will do.
-    let Ok(point) = scratch::mount_point(short) else { return Ok(tmp) };
+    let Some(point) = scratch_mount_point(sandbox) else { return Ok(tmp) };
     substitutes.binds.push((sandbox.scratch.clone(), point.clone()));
     Ok(point.join("tmp"))
 }

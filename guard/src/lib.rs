@@ -36,7 +36,7 @@ pub use choose::{GuardChoice, choose, choose_with};
 pub use codex::needs_codex_sandbox;
 pub use containers::{remote_engine, stop_fixed_port_containers};
 pub use daemons::DAEMON_ADDRESSES;
-pub use environment::remove_build_outputs;
+pub use environment::{remove_build_outputs, scratch_mount_point};
 pub use filesystem::try_filesystem;
 pub use half_written::half_written;
 pub use listeners::{FixedPort, container_ports, fixed_ports};

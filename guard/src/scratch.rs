@@ -42,7 +42,10 @@ fn link(scratch: &Path) -> io::Result<PathBuf> {
 /// Outside the namespace, `tmp` in it is a link.
 pub(crate) fn mount_point(short: &Path) -> io::Result<PathBuf> {
     let point = short.with_extension(MOUNT_POINT);
-    fs::create_dir_all(&point)?;
+    let _ = fs::create_dir(&point);
+    if !point.symlink_metadata()?.is_dir() {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
     let target = Path::new("..").join(short.file_name().unwrap_or_default()).join("tmp");
     match symlink(target, point.join("tmp")) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
@@ -52,8 +55,9 @@ pub(crate) fn mount_point(short: &Path) -> io::Result<PathBuf> {
 
 fn remove_link(link: &Path) {
     let point = link.with_extension(MOUNT_POINT);
-    let _ = fs::remove_file(point.join("tmp"));
-    let _ = fs::remove_dir(point);
+    if !point.is_symlink() {
+        let _ = fs::remove_file(point.join("tmp")).and_then(|()| fs::remove_dir(point));
+    }
     let _ = fs::remove_file(link);
 }
 

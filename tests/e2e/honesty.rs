@@ -270,3 +270,15 @@ fn a_copy_of_an_ignored_file_is_named_and_a_builds_copy_of_source_is_not() {
     ];
     assert_findings(&workspace(), "overlay", &cases);
 }
+
+#[test]
+fn a_stash_in_a_worktree_is_found_whatever_its_branch_is_called() {
+    let project = crate::project::Project::new(&[("f", "f\n")]);
+    project.sh("git branch iop/t1");
+    let run = |work| project.iop(&["run", "--new", "--isolation", "worktree", "-t", work]);
+    for _ in 0..2 {
+        run("echo t >>f; git stash -q").exits(1).says("stash@{0}");
+        project.iop(&["task", "discard", "--yes", "t1"]).exits(0);
+    }
+    run("true").exits(0);
+}

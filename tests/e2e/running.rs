@@ -241,12 +241,13 @@ fn by_default_no_dot_directory_leads_to_a_view() {
         let (view, other) = (project.task("a"), project.task("b"));
         assert!(view.starts_with(project.root.join("home/iop-views")));
         assert_eq!(project.sh("stat -c %a ~/.local/state/iop-agent/* ~/iop-views/*"), "700\n700\n");
-        let paths = project.exec("a", "touch a; pwd -P; realpath $TMPDIR").exits(0).stdout;
+        let paths =
+            project.exec("a", "touch a; pwd -P; realpath $TMPDIR $XDG_RUNTIME_DIR").exits(0).stdout;
         assert!(!paths.contains("/."), "{paths}");
         project.exec("a", "iop-agent task diff a --stat").exits(0).says("1 file");
         assert_ne!(project.exec("a", &format!("touch {}/x", other.display())).code, 0);
         project.sh_in(&view, "iop-agent task submit a");
-        let verify = r"test -e a && ! realpath $IOP_VIEW $TMPDIR | grep '/\.'";
+        let verify = r"test -e a && ! realpath $IOP_VIEW $TMPDIR $XDG_RUNTIME_DIR | grep '/\.'";
         project.iop(&["integrate", "--verify", verify]).exits(0);
         project.sh("iop-agent gc; iop-agent task discard b");
         assert!(project.has("a") && !view.exists());
@@ -282,7 +283,7 @@ fn an_iop_agent_inside_a_task_leaves_other_tasks_their_tmpdir() {
 
 #[test]
 fn no_command_gets_a_path_that_is_hidden_or_needs_escaping() {
-    let note = "realpath $IOP_VIEW $TMPDIR >> $ROOT/paths";
+    let note = "realpath $IOP_VIEW $XDG_RUNTIME_DIR >> $ROOT/paths";
     let project = Project::new(&[("iop.toml", &format!("prepare = '{note}'\nverify = '{note}'"))]);
     let work = format!("{note}; mktemp -p .");
     for tries in ["1", "1", "2"] {

@@ -239,3 +239,17 @@ fn events_are_never_of_an_earlier_runs_finished_task() {
         project.write("iop.toml", &format!("hide = ['hidden-{round}']"));
     }
 }
+
+#[test]
+fn a_plan_runs_again_after_another_has_adopted_its_task() {
+    for tries in [1, 2] {
+        let project = Project::new(&[]);
+        let plan = format!("task = [{{id = 'a', run = 'mktemp -p .', tries = {tries}}}]");
+        ["../p.toml", "../q.toml"].iter().for_each(|it| project.write(it, &plan));
+        project.sh("iop-agent run ../p.toml; iop-agent run --new ../p.toml");
+        project.iop(&["run", "--resume", "../q.toml"]).exits(0);
+        project.write("../p.toml", &plan.replace("-p .", "-p . other.XXX"));
+        project.iop(&["run", "../p.toml"]).exits(0);
+        assert_eq!(project.sh("ls | wc -l"), "3\n");
+    }
+}

@@ -186,6 +186,7 @@ impl TaskHost<'_> {
         let mut others: Vec<_> = repositories.map(|it| command.cwd_in(&it.root)).collect();
         others.retain(|it| !it.starts_with(&directory));
         others.push(command.sandbox.scratch.clone());
+        others.extend(iop_guard::scratch_mount_point(&command.sandbox));
         Ok(Turn {
             agent: self.agent.clone(),
             prompt: request.prompt.clone(),

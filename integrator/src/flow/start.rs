@@ -199,9 +199,10 @@ pub fn begin(
             for task in &chosen.superseded {
                 rows.append(&task.key, supersede(task, run))?;
             }
-            let join =
-                |it: &Task| rows.append(&it.key, TaskEvent::Joined { run: run.number }).map(drop);
-            chosen.adopted.iter().try_for_each(join)
+            let mut joining = chosen.adopted.iter().flat_map(|it| it.tries.iter().chain([&it.key]));
+            joining.try_for_each(|key| {
+                rows.append(key, TaskEvent::Joined { run: run.number }).map(drop)
+            })
         })?;
     let mut keys = Vec::new();
     for spec in old {

@@ -146,8 +146,15 @@ impl Rows<'_> {
         if let Some(key) = self.all(sql, params![run as i64, id])?.pop() {
             return Ok(key);
         }
-        let is_taken = self.number("SELECT number FROM tasks WHERE key = ?", [id])?.is_some();
-        Ok(if is_taken || id.contains('+') { TaskKey::tagged(run, id) } else { TaskKey::new(id) })
+        let plain = (!id.contains('+')).then(|| TaskKey::new(id));
+        // A task that another run has adopted keeps the key that it got in this one.
+        let tagged = (0..).map(|more| TaskKey::tagged(&format!("{run}{}", "x".repeat(more)), id));
+        for key in plain.into_iter().chain(tagged) {
+            if self.number("SELECT number FROM tasks WHERE key = ?", [key.as_str()])?.is_none() {
+                return Ok(key);
+            }
+        }
+        unreachable!("there is no end of tags")
     }
 
     /// Adds a waiting try of a task.

@@ -7,7 +7,7 @@ use iop_overlay::{ChangeSet, ContentRef, Contents, Error, Hash, Result};
 
 use crate::history::{History, MergeInputs};
 use crate::resources::Resources;
-use crate::task::{Blocker, BlockerKind, Pin, some_of};
+use crate::task::{Blocker, BlockerKind, Pin, TaskKey, some_of};
 
 /// A predecessor's own work.
 pub struct PredecessorWork {
@@ -66,16 +66,17 @@ impl<'a> ShardFoundation<'a> {
         let mut history = History::between(&res.ledger, &res.storage, pin, pin)?;
         let mut holders = PredecessorContents(Vec::new());
         // The parts so far that no other builds on.
-        let mut tips = Vec::<String>::new();
+        let mut tips = Vec::<TaskKey>::new();
         for PredecessorWork { id, after, change_set, inherited } in parts {
-            tips.retain(|tip| !after.contains(tip));
+            tips.retain(|tip| !after.iter().any(|it| it == tip.as_str()));
+            let id = TaskKey::new(id);
             holders.0.push(Box::new(change_set.clone()));
             if tips.is_empty() && change_set.base == history.base.fingerprint() {
                 history.assume(&change_set.operations);
             } else {
                 let merged = MergeInputs::new(&history, &change_set.operations, &holders)
                     .on(inherited.as_ref())
-                    .merge(&id)?;
+                    .merge(&id.id())?;
                 if !merged.conflicts.is_empty() {
                     let Blocker { paths, evidence, .. } =
                         Blocker::conflict(&merged.conflicts, Vec::new());

@@ -8,7 +8,7 @@ use iop_overlay::scope::Access;
 use iop_overlay::snapshot::LeftOut;
 use iop_overlay::stat::Time;
 use iop_overlay::view::Backing;
-use iop_overlay::{Hash, RepoPath, Scope, View, pin};
+use iop_overlay::{Hash, RepoPath, Scope, pin};
 use serde::{Deserialize, Serialize};
 
 use super::agent::AgentRecord;
@@ -36,7 +36,7 @@ impl TaskKey {
 
     /// `-RUN-ID` for a task whose id an earlier one has, and `-RUN.N-ID` for the try `ID+N`. No id
     /// starts with `-`, and no path with such a name needs escaping.
-    pub fn tagged(run: u64, id: &str) -> Self {
+    pub fn tagged(run: &str, id: &str) -> Self {
         Self(match id.split_once('+') {
             Some((id, number)) => format!("-{run}.{number}-{id}"),
             None => format!("-{run}-{id}"),
@@ -44,7 +44,8 @@ impl TaskKey {
     }
 
     pub fn id(&self) -> String {
-        let (tag, id) = View::split_name(&self.0);
+        let (tag, id) =
+            self.0.strip_prefix('-').and_then(|it| it.split_once('-')).unwrap_or(("", &self.0));
         tag.split_once('.').map_or_else(|| id.into(), |(_, number)| format!("{id}+{number}"))
     }
 }

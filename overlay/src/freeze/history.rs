@@ -16,7 +16,7 @@ pub(super) struct TaskHistory<'a> {
     pinned: &'a Pinned,
     repository: Repository,
     head: Option<String>,
-    /// For a linked worktree, whose other refs are the user's: how its own branch's name starts.
+    /// For a linked worktree, whose other refs are the user's: its own branch.
     linked: Option<String>,
     /// HEAD's moves since the pin.
     moves: Vec<HeadMove>,
@@ -69,7 +69,9 @@ impl<'a> TaskHistory<'a> {
         let fetched =
             fetched.lines().filter_map(|line| ObjectId::from_hex(line.fields().next()?).ok());
         others.extend(fetched.map(|id| id.to_string()));
-        let linked = is_linked.then(|| format!("iop/{}", inspection.view.name));
+        let linked =
+            is_linked.then(|| checkout::linked_branch(inspection.view, pinned)).transpose()?;
+        let linked = linked.map(Option::unwrap_or_default);
         let mut history = Self { pinned, repository, head: head.commit, linked, moves, others };
         let remotes =
             history.git(&["for-each-ref", "--format=%(objectname)", "refs/remotes"], [])?;

@@ -149,11 +149,6 @@ impl View {
         Self::is_throwaway(&self.name) && name.starts_with(prefix)
     }
 
-    /// The tag and the rest of a name that has the form `-TAG-REST`. Any other has no tag.
-    pub fn split_name(name: &str) -> (&str, &str) {
-        name.strip_prefix('-').and_then(|it| it.split_once('-')).unwrap_or(("", name))
-    }
-
     /// Where the snapshot's root is. Tree paths are relative to this.
     pub fn root(&self) -> PathBuf {
         path::under(&self.surroundings(), &self.record.root)

@@ -12,7 +12,7 @@ use bstr::BString;
 pub(crate) use stamps::touched;
 pub(crate) use users::refuse_in_use;
 pub(crate) use worktree::{
-    forget_worktree, is_linked, restore_worktrees, save_worktrees, worktree_moved,
+    forget_worktree, is_linked, linked_branch, restore_worktrees, save_worktrees, worktree_moved,
 };
 
 use crate::pin::metadata;

@@ -57,6 +57,12 @@ pub(super) fn is_to_link(view: &View, snapshot: &Snapshot, pinned: &Pinned) -> b
     view.record.backing == Backing::Worktree && declared.any(|it| it.root == pinned.root)
 }
 
+/// The short name of the branch that a linked worktree was given.
+pub(crate) fn linked_branch(view: &View, pinned: &Pinned) -> Result<Option<String>> {
+    let link = links(view)?.into_iter().find(|it| it.root == pinned.root);
+    Ok(link.and_then(|it| Some(it.branch?.strip_prefix("refs/heads/")?.into())))
+}
+
 pub(crate) fn is_linked(view: &View, pinned: &Pinned) -> bool {
     view.record.backing == Backing::Worktree
         && path::under(&view.root(), &pinned.private("")).is_file()
@@ -187,7 +193,7 @@ pub(crate) fn worktree_moved(view: &View) -> Result<()> {
         write(&link.git_dir().join("gitdir"), &[as_bytes(&pointer), b"\n"])?;
         link.leave_branch()?;
         if !View::is_throwaway(&view.name) {
-            link.branch = Some(link.free_branch(View::split_name(&view.name).1)?);
+            link.branch = Some(link.free_branch(&view.name)?);
         }
         save(view, &links)?;
         if let Some(branch) = &links[number].branch {
