@@ -27,7 +27,8 @@ def measure(table: Table, project: Project) -> None:
     def in_copy(copy: Path) -> None:
         """At the workspace's path, as a task is, since caches are keyed by it."""
         scratch = f"export TMPDIR={copy}.tmp; mkdir -p $TMPDIR"
-        inside = f'{scratch}; mount --bind {copy} "$PWD"; cd "$PWD"; {work}'
+        powerless = f"setpriv --inh-caps=-all --ambient-caps=-all sh -ec {shlex.quote(work)}"
+        inside = f'{scratch}; mount --bind {copy} "$PWD"; cd "$PWD"; {powerless}'
         sh(f"unshare -Ucm --keep-caps sh -ec {shlex.quote(inside)}", project.path)
 
     def in_task(view: Path) -> None:
